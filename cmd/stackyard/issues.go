@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/client"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+func issuesCommand(o *options) *cobra.Command {
+	return group("issues", "List and show issues", issuesListCommand(o), issuesShowCommand(o))
+}
+
+func issuesListCommand(o *options) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "list", Short: "List issues, the most recently seen first", Args: cobra.NoArgs,
+		Example: "  stackyard issues list --service api --since 24h\n  stackyard issues list --json | jq -r '[.count, .culprit] | @tsv'",
+	}
+	query := &wire.IssueQuery{Origin: originFlags(cmd.Flags(), "only issues seen with")}
+	enumFlag(cmd.Flags(), &query.State, "state", "only issues in", events.State_name)
+	cmd.Flags().Func("since", "only issues seen within this `duration`, such as 12h or 7d", func(text string) error {
+		d, err := parseDuration(text)
+		query.Since = timestamppb.New(time.Now().Add(-d))
+		return err
+	})
+	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
+		var listing client.Listing
+		err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
+			listing, err = client.Issues(ctx, conn, query)
+			return err
+		})
+		for _, what := range slices.Sorted(maps.Keys(listing.Losses)) {
+			say("dropped: %d %s", listing.Losses[what], what)
+		}
+		switch {
+		case o.json:
+			return errors.Join(err, writeJSON(os.Stdout, listing.Issues...))
+		case len(listing.Issues) > 0:
+			_, writeErr := fmt.Print(styleFor(os.Stdout).IssueTable(listing.Issues, time.Now()))
+			return errors.Join(err, writeErr)
+		case err == nil:
+			say("no issues match; crashes come from `stackyard run -- PROGRAM`")
+		}
+		return err
+	})
+	return cmd
+}
+
+func issuesShowCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use: "show ID", Short: "Show an issue's latest occurrence, with all threads, registers and modules",
+		Example: "  stackyard issues show 3fa9    # the beginning of an ID is enough",
+		RunE: action(func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return usageError("show needs the ID of one issue")
+			}
+			var issue *events.Issue
+			if err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
+				issue, err = client.Issue(ctx, conn, args[0])
+				return err
+			}); err != nil {
+				return err
+			}
+			if o.json {
+				return writeJSON(os.Stdout, issue)
+			}
+			style := styleFor(os.Stdout)
+			style.Full = true
+			_, err := fmt.Print(style.Issue(issue, events.Change_CHANGE_UNSPECIFIED))
+			return err
+		}),
+	}
+}

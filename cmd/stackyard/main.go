@@ -1,0 +1,89 @@
+// Command stackyard tells where native programs crash: each fact once, with file and line.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stackyard/stackyard/internal/render"
+	"github.com/stackyard/stackyard/services/runner/trace"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	trace.ServeAsHelper()
+	args := os.Args[1:]
+	// Sanitizers start a symbolizer only under such a name.
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "llvm-symbolizer") {
+		args = append([]string{"symbolize"}, args...)
+	}
+	os.Exit(execute(args))
+}
+
+// exitError ends a command with a status. Its error, if any, is printed.
+type exitError struct {
+	error
+	status int
+}
+
+func usageError(format string, args ...any) error {
+	return exitError{fmt.Errorf(format, args...), exitUsage}
+}
+
+// action marks what a command returns as a failure. Any other error is cobra's, about usage.
+func action(run func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if _, marked := errors.AsType[exitError](err); err == nil || marked {
+			return err
+		}
+		return exitError{err, exitFailure}
+	}
+}
+
+// group returns a command that only holds others.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		cmd.SetOut(os.Stderr)
+		return exitError{cmd.Help(), exitUsage}
+	}}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func execute(args []string) int {
+	var o options
+	root := group("stackyard", "Stackyard tells where native programs crash: each fact once, with file and line",
+		runCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
+	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
+	o.register(root.PersistentFlags())
+	root.SetArgs(args)
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	exit, marked := errors.AsType[exitError](err)
+	if !marked {
+		exit = exitError{err, exitUsage}
+	}
+	if exit.error == nil {
+		return exit.status
+	}
+	fmt.Fprint(os.Stderr, "stackyard: ")
+	for line := range strings.Lines(exit.Error()) {
+		fmt.Fprintln(os.Stderr, render.Escape(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
+	}
+	if exit.status == exitUsage {
+		fmt.Fprintf(os.Stderr, "See `%s --help`.\n", cmd.CommandPath())
+	}
+	return exit.status
+}

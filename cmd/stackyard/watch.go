@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// untilStopped runs a command that ends, without failing, when it is told to.
+func untilStopped(cmd *cobra.Command, run func(context.Context) error) error {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if err := run(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func watchCommand(o *options) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "watch", Short: "Print reports as they are published", Args: cobra.NoArgs,
+		Example: "  stackyard watch --change new\n  stackyard watch --from-start --json | jq -r .text",
+	}
+	var subscription events.Subscription
+	flags := cmd.Flags()
+	flags.StringVar(&subscription.Filter.Service, "service", "", "only reports of this service `name`")
+	enumFlag(flags, &subscription.Filter.Kind, "kind", "only reports of", events.Kind_name)
+	enumFlag(flags, &subscription.Filter.Change, "change", "only reports of", events.Change_name)
+	flags.BoolVar(&subscription.FromStart, "from-start", false, "begin with the stored reports, of the last 30 days")
+	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
+		s, err := o.site()
+		if err != nil {
+			return err
+		}
+		if decorated(os.Stderr) {
+			say("watching %s; Ctrl-C ends it", subscription.Filter.Subject())
+		}
+		return untilStopped(cmd, func(ctx context.Context) error {
+			return s.Do(ctx, func(ctx context.Context, conn *bus.Conn) error {
+				return subscription.Receive(ctx, conn.NATS, o.printReport)
+			})
+		})
+	})
+	return cmd
+}
+
+func (o *options) printReport(r *events.Report) error {
+	if o.json {
+		return writeJSON(os.Stdout, r)
+	}
+	style := styleFor(os.Stdout)
+	text := style.Issue(r.GetIssue(), r.GetChange())
+	if r.GetChange() == events.Change_CHANGE_UPDATED {
+		text = style.Summary(r.GetIssue())
+	}
+	_, err := fmt.Printf("[%s] %s\n", r.GetChange().Token(), text)
+	return err
+}

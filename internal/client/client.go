@@ -1,0 +1,125 @@
+// Package client asks the services, and merges the answers of their partitions.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+const pageTimeout = time.Minute
+
+func askPage(ctx context.Context, conn *bus.Conn, subject string, request, page proto.Message) error {
+	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	return conn.Ask(ctx, subject, request, page)
+}
+
+// Listing is an answer about issues.
+type Listing struct {
+	// Issues has the most recently seen first.
+	Issues []*events.Issue
+	// Losses counts what could not be counted or reported, by reason.
+	Losses map[string]uint64
+}
+
+// Issues returns the issues that match. With an error, which names the
+// partitions that did not answer, it returns those of the others.
+func Issues(ctx context.Context, conn *bus.Conn, query *wire.IssueQuery) (Listing, error) {
+	listing := Listing{Losses: map[string]uint64{}}
+	partitions := conn.Partitions
+	if service := query.GetOrigin().GetService(); service != "" {
+		partitions = []bus.Partition{conn.PartitionOf(service)}
+	}
+	var errs []error
+	for _, p := range partitions {
+		if err := listing.add(ctx, conn, p, proto.CloneOf(query)); err != nil {
+			errs = append(errs, fmt.Errorf("the answer lacks partition %d: %w", p, err))
+		}
+	}
+	slices.SortStableFunc(listing.Issues, func(a, b *events.Issue) int { return b.GetLastSeen().AsTime().Compare(a.GetLastSeen().AsTime()) })
+	return listing, errors.Join(errs...)
+}
+
+func (l *Listing) add(ctx context.Context, conn *bus.Conn, p bus.Partition, query *wire.IssueQuery) error {
+	for {
+		page := &wire.IssuePage{}
+		if err := askPage(ctx, conn, p.IssuesSubject(), query, page); err != nil {
+			return err
+		}
+		if l.Issues = append(l.Issues, page.GetIssues()...); page.GetMore() {
+			query.After = l.Issues[len(l.Issues)-1].GetId()
+			continue
+		}
+		for what, n := range page.GetLosses() {
+			l.Losses[what] += n
+		}
+		return nil
+	}
+}
+
+// Issue returns the one issue whose ID, now or before a merge, begins with prefix.
+func Issue(ctx context.Context, conn *bus.Conn, prefix string) (*events.Issue, error) {
+	listing, err := Issues(ctx, conn, &wire.IssueQuery{IdPrefix: strings.ToValidUTF8(strings.ToLower(prefix), "?")})
+	switch found := listing.Issues; {
+	case err != nil:
+		return nil, err
+	case len(found) == 0:
+		return nil, fmt.Errorf("there is no issue %q; `stackyard issues list` shows the IDs", prefix)
+	case len(found) > 1:
+		return nil, fmt.Errorf("%d issues begin with %q, such as %s and %s", len(found), prefix, found[0].GetId(), found[1].GetId())
+	}
+	return listing.Issues[0], nil
+}
+
+// Receipt waits until an occurrence is counted.
+func Receipt(ctx context.Context, conn *bus.Conn, service, occurrenceID string) (*wire.Receipt, error) {
+	receipt := &wire.Receipt{}
+	return receipt, conn.Ask(ctx, conn.PartitionOf(service).ReceiptSubject(), &wire.ReceiptQuery{OccurrenceId: occurrenceID}, receipt)
+}
+
+// Modules returns the modules that have files or lack symbols, sorted by name.
+func Modules(ctx context.Context, conn *bus.Conn) ([]*events.ModuleSymbols, error) {
+	subjects := []string{bus.ModulesSubject}
+	for _, p := range conn.Partitions {
+		subjects = append(subjects, p.WantedSubject())
+	}
+	byID := map[string]*events.ModuleSymbols{}
+	for _, subject := range subjects {
+		for request, more := (&wire.PageRequest{}), true; more; {
+			page := &wire.ModulePage{}
+			if err := askPage(ctx, conn, subject, request, page); err != nil {
+				return nil, err
+			}
+			for _, m := range page.GetModules() {
+				byID[m.GetId()], request.After = mergeModule(byID[m.GetId()], m), m.GetId()
+			}
+			more = page.GetMore()
+		}
+	}
+	return slices.SortedFunc(maps.Values(byID), func(a, b *events.ModuleSymbols) int {
+		return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetId(), b.GetId()))
+	}), nil
+}
+
+// mergeModule adds what crashes say of a module to what is held of it.
+func mergeModule(held, wanted *events.ModuleSymbols) *events.ModuleSymbols {
+	if held == nil {
+		return wanted
+	}
+	if held.GetSymbols() < events.SymbolLevel_SYMBOL_LEVEL_LINES {
+		held.Name, held.Symbols, held.WantedBy = wanted.GetName(), wanted.GetSymbols(), append(held.WantedBy, wanted.GetWantedBy()...)
+	}
+	return held
+}

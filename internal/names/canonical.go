@@ -1,0 +1,144 @@
+package names
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Lambda ends the canonical name of a lambda that lies in no function.
+const Lambda = "{lambda}"
+
+var (
+	// What compilers append to the copies and parts that they make of a function.
+	cloneSuffix = regexp.MustCompile(`(\.(cold|localalias)(\.\d+)?|\.(part|isra|constprop|lto_priv|llvm|__uniq|specialized|warm)\.\d+|\.\d+|@plt)+$`)
+	goFunction  = regexp.MustCompile(`^[\w./%~-]+\.[\w(]`)
+	goClosure   = regexp.MustCompile(`(\.(func|gowrap|deferwrap)\d+|\.\d+|-range\d+|-fm|\.abi0)+$`)
+	goTypeArgs  = regexp.MustCompile(`\[.*\]`)
+	// The spellings of a lambda's class: gcc's, clang's two, and gcc's in DWARF.
+	cxxLambda   = regexp.MustCompile(`^(\{lambda|\$_\d|'lambda|<lambda|\{unnamed type|\._anon_\d)`)
+	rustClosure = regexp.MustCompile(`^\{(\{closure|closure|async_|shim|\{vtable)`)
+	operator    = regexp.MustCompile(`^operator(\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|[-+*/%^&|~!=,]+| (new|delete)(\[\])?| ?"" ?\w+| [^(]+)`)
+	qualifier   = regexp.MustCompile(`^ (const|volatile|restrict|noexcept|&&|&)( |::|$)`)
+)
+
+// Canonical strips from a demangled name what varies with the compiler or the
+// instance: the return type, arguments, template arguments, ABI tags and clone
+// suffixes. A lambda becomes its enclosing function.
+func Canonical(name string) string {
+	name = cloneSuffix.ReplaceAllString(name, "")
+	if !strings.Contains(name, "::") && goFunction.MatchString(name) {
+		return goClosure.ReplaceAllString(goTypeArgs.ReplaceAllString(name, ""), "")
+	}
+	if canonical := canonicalScopes(name); canonical != "" {
+		return canonical
+	}
+	return name
+}
+
+func canonicalScopes(rest string) string {
+	var scopes []string
+	var current strings.Builder
+	inFunction := false // whether the last scope had an argument list
+	finish := func() string {
+		if current.Len() > 0 {
+			scopes = append(scopes, current.String())
+			current.Reset()
+		}
+		return strings.Join(scopes, "::")
+	}
+	for atStart := true; rest != ""; {
+		n := 1
+		switch {
+		case atStart && rustClosure.MatchString(rest):
+			return finish()
+		case atStart && cxxLambda.MatchString(rest) && !isReturnType(rest):
+			if enclosing := finish(); inFunction || enclosing == "main" {
+				return enclosing
+			}
+			return strings.Join(append(scopes, Lambda), "::")
+		case atStart && operator.MatchString(rest):
+			n = len(operator.FindString(rest))
+			current.WriteString(rest[:n])
+		case atStart && rest[0] == '<' && len(scopes) == 0: // Rust's <Type as Trait>
+			n = bracketed(rest)
+			current.WriteString("<" + withoutTypeArguments(rest[1:max(1, n-1)]) + ">")
+		case strings.HasPrefix(rest, "::"):
+			finish()
+			rest, atStart = rest[2:], true
+			continue
+		case atStart && (strings.HasPrefix(rest, "(*") || strings.HasPrefix(rest, "(&")): // it returns a pointer to a function
+			rest = strings.TrimLeft(rest[1:], "*&")
+			continue
+		case strings.ContainsRune("(<[{", rune(rest[0])):
+			n = bracketed(rest)
+			inFunction = inFunction && !atStart || rest[0] == '(' && !atStart
+		case qualifier.MatchString(rest):
+			n = 1 + strings.IndexAny(rest[1:]+" ", " :")
+		case strings.HasPrefix(rest, " ["), strings.HasPrefix(rest, " (."), strings.HasPrefix(rest, " <"): // a clone, or operator< <T>
+		case rest[0] == ' ': // all so far was the return type
+			current.Reset()
+			scopes, rest, atStart, inFunction = nil, rest[1:], true, false
+			continue
+		default:
+			inFunction = false
+			current.WriteByte(rest[0])
+		}
+		rest, atStart = rest[n:], false
+	}
+	return finish()
+}
+
+// isReturnType reports whether s begins with a return type: whether a
+// space outside all brackets parts it from a function's name.
+func isReturnType(s string) bool {
+	for i := 0; i < len(s); i++ {
+		switch {
+		case strings.HasPrefix(s[i:], "operator"):
+			return false
+		case strings.ContainsRune("(<[{", rune(s[i])):
+			i += bracketed(s[i:]) - 1
+		case s[i] == ' ':
+			return !qualifier.MatchString(s[i:]) && !strings.HasPrefix(s[i:], " [") && !strings.HasPrefix(s[i:], " (.")
+		}
+	}
+	return false
+}
+
+// bracketed returns the length of the bracketed text that s begins with. Angle
+// brackets count only outside others, where they cannot be operators.
+func bracketed(s string) int {
+	round, angle := 0, 0
+	for i := 0; i < len(s); i++ {
+		switch c := s[i]; {
+		case c == '(' || c == '[' || c == '{':
+			round++
+		case c == ')' || c == ']' || c == '}':
+			round--
+		case round > 0:
+		case strings.HasPrefix(s[i:], "operator"):
+			i += len(symbolicOperator.FindString(s[i:])) - 1
+		case c == '<':
+			angle++
+		case c == '>' && (i == 0 || s[i-1] != '-'):
+			angle--
+		}
+		if round <= 0 && angle <= 0 {
+			return i + 1
+		}
+	}
+	return len(s)
+}
+
+var symbolicOperator = regexp.MustCompile(`^operator(<=>|<<=?|>>=?|[<>]=?)?`)
+
+func withoutTypeArguments(s string) string {
+	var kept strings.Builder
+	for i := 0; i < len(s); i++ {
+		if s[i] == '<' {
+			i += bracketed(s[i:]) - 1
+		} else {
+			kept.WriteByte(s[i])
+		}
+	}
+	return kept.String()
+}

@@ -1,0 +1,188 @@
+// Package pclntab reads the function table that Go 1.20 and later put in every
+// binary, stripped or not. debug/gosym reads it too, but without inlined calls.
+// The layouts are those of the Go runtime's moduledata, _func and inlinedCall.
+package pclntab
+
+import (
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/bytesio"
+	"github.com/stackyard/stackyard/internal/elffile"
+)
+
+const (
+	magic = 0xfffffff1
+	// Positions in moduledata, in words. That of gofunc moves between releases.
+	wordFuncNames                   = 1
+	wordText                        = 22
+	firstGoFuncWord, lastGoFuncWord = 40, 46
+
+	pcdataInlineIndex  = 2
+	funcdataInlineTree = 3
+	inlinedCallSize    = 16
+)
+
+// ErrNotGo says that a binary was not made by Go.
+var ErrNotGo = errors.New("not a Go binary")
+
+// Table is the function table of a binary.
+type Table struct {
+	text                                addr.ELF
+	count                               int
+	names, units, files, values, header []byte
+	// funcData is go:func.*, or nil if it was not found.
+	funcData []byte
+}
+
+// Open finds the table through the runtime's moduledata.
+func Open(f *elffile.File) (*Table, error) {
+	if !f.Has(".go.buildinfo") {
+		return nil, ErrNotGo
+	}
+	for _, p := range f.Loads() {
+		if p.Flags&elf.PF_W == 0 {
+			continue
+		}
+		data := f.Relocated(&p)
+		for at := int(-p.Addr % 8); at+8*(lastGoFuncWord+1) <= len(data); at += 8 {
+			word := func(i int) addr.ELF { return addr.ELF(binary.LittleEndian.Uint64(data[at+8*i:])) }
+			if t := parse(f, word); t != nil {
+				return t, nil
+			}
+		}
+	}
+	return nil, errors.New("no function table of Go 1.20 or later")
+}
+
+func parse(f *elffile.File, word func(int) addr.ELF) *Table {
+	data := f.At(word(0))
+	r := bytesio.At(data, 0)
+	if r.U32() != magic {
+		return nil
+	}
+	r.Skip(4)
+	count := r.U64()
+	r.Skip(16)
+	var parts [5][]byte
+	for i := range parts {
+		offset := r.U64()
+		if offset > uint64(len(data)) || i == 0 && word(wordFuncNames) != word(0)+addr.ELF(offset) {
+			return nil
+		}
+		parts[i] = data[offset:]
+	}
+	t := &Table{text: word(wordText), names: parts[0], units: parts[1], files: parts[2], values: parts[3], header: parts[4]}
+	t.count = int(min(count, uint64(len(t.header)/8)))
+	for i := firstGoFuncWord; i <= lastGoFuncWord; i++ {
+		if t.funcData = f.At(word(i)); t.inlineTreesMakeSense() {
+			return t
+		}
+	}
+	t.funcData = nil
+	return t
+}
+
+// inlineTreesMakeSense checks a guess at gofunc against the first inlined calls.
+func (t *Table) inlineTreesMakeSense() bool {
+	for i, checked := 0, 0; i < t.count && checked < 32; i++ {
+		f := t.Func(i)
+		if f.inlineIndex == 0 {
+			continue
+		}
+		if call, ok := f.InlinedCall(0); !ok || call.Site >= f.End {
+			return false
+		}
+		checked++
+	}
+	return true
+}
+
+// Len returns the number of functions.
+func (t *Table) Len() int { return t.count }
+
+// Func is one function.
+type Func struct {
+	Start, End addr.ELF
+	Name       []byte
+	Line       uint32
+
+	table                                       *Table
+	unit, files, lines, inlineIndex, inlineTree uint32
+}
+
+// Func returns function i. They are in the order of their addresses.
+func (t *Table) Func(i int) Func {
+	index := bytesio.At(t.header, uint64(8*i))
+	start, at, end := index.U32(), index.U32(), index.U32()
+	r := bytesio.At(t.header, uint64(at)+4)
+	f := Func{table: t, Start: t.text + addr.ELF(start), End: t.text + addr.ELF(end), Name: bytesio.CStringAt(t.names, uint64(r.U32()))}
+	r.Skip(12) // args, deferreturn, pcsp
+	f.files, f.lines = r.U32(), r.U32()
+	pcdataCount := uint64(r.U32())
+	f.unit, f.Line = r.U32(), r.U32()
+	r.Skip(3) // funcID, flag, padding
+	funcdataCount := uint64(r.U8())
+	pcdata, funcdata := bytesio.At(r.Bytes(4*pcdataCount), 4*pcdataInlineIndex), bytesio.At(r.Bytes(4*funcdataCount), 4*funcdataInlineTree)
+	if f.inlineTree = funcdata.U32(); !funcdata.Failed && f.inlineTree != ^uint32(0) {
+		f.inlineIndex = pcdata.U32()
+	}
+	return f
+}
+
+// Run says that a value holds from Start up to the next Run.
+type Run struct {
+	Start addr.ELF
+	Value int32
+}
+
+func (f *Func) runs(offset uint32) []Run {
+	var runs []Run
+	r := bytesio.At(f.table.values, uint64(offset))
+	for run := (Run{f.Start, -1}); offset != 0 && run.Start < f.End; {
+		zigzag, length := uint32(r.ULEB()), r.ULEB()
+		if zigzag == 0 && len(runs) > 0 || length == 0 {
+			break
+		}
+		run.Value += int32(zigzag>>1) ^ -int32(zigzag&1)
+		runs = append(runs, run)
+		run.Start += addr.ELF(min(length, uint64(f.End-run.Start)))
+	}
+	return runs
+}
+
+// Files returns the runs of file numbers.
+func (f *Func) Files() []Run { return f.runs(f.files) }
+
+// Lines returns the runs of line numbers.
+func (f *Func) Lines() []Run { return f.runs(f.lines) }
+
+// Inlines returns the runs of InlinedCall numbers. -1 is the function's own code.
+func (f *Func) Inlines() []Run { return f.runs(f.inlineIndex) }
+
+// File returns the path with one of the function's file numbers.
+func (f *Func) File(number int32) []byte {
+	r := bytesio.At(f.table.units, 4*(uint64(f.unit)+uint64(number)))
+	if offset := r.U32(); number >= 0 && !r.Failed {
+		return bytesio.CStringAt(f.table.files, uint64(offset))
+	}
+	return nil
+}
+
+// InlinedCall is a call that the compiler inlined.
+type InlinedCall struct {
+	Name []byte
+	// Site is an instruction that has the caller's position.
+	Site addr.ELF
+	Line uint32
+}
+
+// InlinedCall returns one of the function's inlined calls.
+func (f *Func) InlinedCall(number int32) (InlinedCall, bool) {
+	r := bytesio.At(f.table.funcData, uint64(f.inlineTree)+inlinedCallSize*uint64(number)+4)
+	nameAt := uint64(r.U32())
+	call := InlinedCall{bytesio.CStringAt(f.table.names, nameAt), f.Start + addr.ELF(r.U32()), r.U32()}
+	return call, !r.Failed && len(call.Name) > 0 && (nameAt == 0 || f.table.names[nameAt-1] == 0)
+}

@@ -1,0 +1,83 @@
+package render
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// table aligns rows of escaped cells under a header.
+func (s Style) table(header string, rows [][]string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, header)
+	for _, row := range rows {
+		fmt.Fprintln(w, strings.Join(row, "\t"))
+	}
+	_ = w.Flush() // a strings.Builder takes all
+	first, rest, _ := strings.Cut(text.String(), "\n")
+	return s.paint(dim, first) + "\n" + rest
+}
+
+// IssueTable renders an issue on each line.
+func (s Style) IssueTable(issues []*events.Issue, now time.Time) string {
+	var rows [][]string
+	for _, issue := range issues {
+		rows = append(rows, []string{
+			Escape(issue.GetId()), fmt.Sprint(issue.GetCount()), ago(now.Sub(issue.GetLastSeen().AsTime())),
+			issue.GetState().Token(), Clip(issue.GetService(), 60), Clip(issue.GetTitle(), maxName),
+		})
+	}
+	return s.table("ID\tCOUNT\tLAST SEEN\tSTATE\tSERVICE\tTITLE", rows)
+}
+
+func ago(d time.Duration) string {
+	switch {
+	case d < time.Minute:
+		return fmt.Sprintf("%ds ago", max(0, d/time.Second))
+	case d < time.Hour:
+		return fmt.Sprintf("%dm ago", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh ago", d/time.Hour)
+	}
+	return fmt.Sprintf("%dd ago", d/(24*time.Hour))
+}
+
+var levels = map[events.SymbolLevel]string{
+	events.SymbolLevel_SYMBOL_LEVEL_NONE:      "none",
+	events.SymbolLevel_SYMBOL_LEVEL_EXPORTS:   "exports only",
+	events.SymbolLevel_SYMBOL_LEVEL_FUNCTIONS: "functions only",
+	events.SymbolLevel_SYMBOL_LEVEL_LINES:     "lines",
+}
+
+// ModuleTable renders what is held of each module.
+func (s Style) ModuleTable(modules []*events.ModuleSymbols) string {
+	var rows [][]string
+	for _, m := range modules {
+		var contents []string
+		var size uint64
+		for _, f := range m.GetFiles() {
+			contents, size = append(contents, Escape(f.GetContent())), size+f.GetSize()
+		}
+		held, missing := "nothing", ""
+		if len(contents) > 0 {
+			held = fmt.Sprintf("%s (%s)", strings.Join(contents, ", "), Size(size))
+		}
+		if len(m.GetWantedBy()) > 0 {
+			missing = "debug file missing for " + Clip(strings.Join(m.GetWantedBy(), ", "), maxName)
+		}
+		rows = append(rows, []string{Clip(m.GetName(), 60), Escape(m.GetId()), levels[m.GetSymbols()], held, missing})
+	}
+	return s.table("MODULE\tID\tSYMBOLS\tHELD\t", rows)
+}
+
+// Size spells a number of bytes.
+func Size(bytes uint64) string {
+	if bytes < 1e6 {
+		return fmt.Sprintf("%.0f kB", float64(bytes)/1e3)
+	}
+	return fmt.Sprintf("%.1f MB", float64(bytes)/1e6)
+}

@@ -1,0 +1,144 @@
+package site
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+	"golang.org/x/sys/unix"
+
+	"github.com/stackyard/stackyard/internal/atomicfile"
+	"github.com/stackyard/stackyard/internal/bus"
+)
+
+const (
+	addressFile, portFile, keyFile = "address.json", "port", "owner.nk"
+	// minFreeSpace is what starting the stores and counting a crash may write.
+	// Pebble cannot recover from a full disk in the middle of that.
+	minFreeSpace = 16 << 20
+)
+
+// Address says how to reach the host.
+type Address struct {
+	URL string `json:"url"`
+	// Credentials is the path of the key that logs in.
+	Credentials string `json:"credentials"`
+	ServerID    string `json:"server_id"`
+	PID         int    `json:"pid"`
+}
+
+func (s *Site) readAddress() (address Address, err error) {
+	data, err := os.ReadFile(s.path(addressFile))
+	if err == nil {
+		err = json.Unmarshal(data, &address)
+	}
+	// The directory may be mounted elsewhere here than in the host.
+	address.Credentials = s.path(keyFile)
+	return address, err
+}
+
+// host runs the server, the services and the job. The caller holds hostLock.
+func (s *Site) host(ctx context.Context, port int, job Job) error {
+	_ = os.Remove(s.path(addressFile)) // that of a host that was killed, if any
+	var disk unix.Statfs_t
+	if unix.Statfs(s.Dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < minFreeSpace {
+		return fmt.Errorf("%s: %w (%d MiB are needed)", s.Dir, unix.ENOSPC, minFreeSpace>>20)
+	}
+	key, err := s.ownerKey()
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.path(keyFile), err)
+	}
+	public, err := key.PublicKey()
+	if err != nil {
+		return err
+	}
+	if port, err = s.choosePort(port); err != nil {
+		return err
+	}
+	server, err := startServer(s.path("bus"), port, public, s.Log)
+	if err != nil {
+		return err
+	}
+	defer server.Shutdown()
+	nc, err := nats.Connect("", nats.InProcessServer(server), nats.Nkey(public, key.Sign), nats.NoReconnect(), s.logErrors())
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	conn, err := bus.Provision(context.WithoutCancel(ctx), nc, 1)
+	if err != nil {
+		return err
+	}
+	address := Address{URL: server.ClientURL(), Credentials: s.path(keyFile), ServerID: server.ID(), PID: os.Getpid()}
+	if err := atomicfile.Write(s.path(addressFile), func(f *os.File) error { return json.NewEncoder(f).Encode(address) }); err != nil {
+		return err
+	}
+
+	// The services outlast the address, so that a guest whose request fails knows why.
+	servicesCtx, stopServices := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		fail(s.Services(servicesCtx, conn))
+	}()
+	if err = job(ctx, conn); err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	_ = os.Remove(s.path(addressFile)) // guests check the server's ID too
+	stopServices()
+	<-stopped
+	return err
+}
+
+// ownerKey returns the directory's one credential, which is made at first use.
+func (s *Site) ownerKey() (nkeys.KeyPair, error) {
+	seed, err := os.ReadFile(s.path(keyFile))
+	if !errors.Is(err, fs.ErrNotExist) {
+		if err != nil {
+			return nil, err
+		}
+		return nkeys.ParseDecoratedNKey(seed)
+	}
+	key, err := nkeys.CreateUser()
+	if err != nil {
+		return nil, err
+	}
+	if seed, err = key.Seed(); err != nil {
+		return nil, err
+	}
+	return key, atomicfile.Copy(s.path(keyFile), bytes.NewReader(append(seed, '\n')))
+}
+
+// choosePort keeps a directory on one port while that is free, so that its
+// subscribers can reconnect, whichever command hosts it.
+func (s *Site) choosePort(requested int) (int, error) {
+	text, _ := os.ReadFile(s.path(portFile)) // without it, any port will do
+	usual, _ := strconv.Atoi(string(text))
+	port, err := freePort(cmp.Or(requested, usual))
+	if err != nil && requested == 0 {
+		port, err = freePort(0)
+	}
+	if err != nil || port == usual {
+		return port, err
+	}
+	return port, os.WriteFile(s.path(portFile), []byte(strconv.Itoa(port)), 0o600)
+}
+
+func freePort(port int) (int, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(loopback), Port: port})
+	if err != nil {
+		return 0, err
+	}
+	return listener.Addr().(*net.TCPAddr).Port, listener.Close()
+}

@@ -1,0 +1,198 @@
+// Package store keeps protobuf records in Pebble.
+package store
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/wire"
+)
+
+const versionKey = "format-version"
+
+// DB is an open store.
+type DB struct {
+	pebble *pebble.DB
+	// broken is set once a write has failed. Pebble then holds its locks for good.
+	broken atomic.Bool
+}
+
+// Open opens or makes the store in dir. version is that of the caller's records.
+func Open(dir string, version uint64, log *slog.Logger) (db *DB, err error) {
+	db = &DB{}
+	defer db.recoverFatal(&err)
+	db.pebble, err = pebble.Open(dir, &pebble.Options{
+		// Fixed, so that upgrading the library does not upgrade users' files.
+		FormatMajorVersion: pebble.FormatValueSeparation,
+		Logger:             logger{log},
+		// Each command may open and close a store, which leaves one small table.
+		L0CompactionThreshold: 8,
+		L0StopWritesThreshold: 64,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
+	}
+	err = db.Update(true, func(b *Batch) {
+		if stored := b.Number(versionKey); stored == 0 {
+			b.SetNumber(versionKey, version)
+		} else if stored > version {
+			b.fail(fmt.Errorf("the store in %s has format %d, and this Stackyard reads up to %d: upgrade it", dir, stored, version))
+		}
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// Close closes the store.
+func (db *DB) Close() (err error) {
+	if db.broken.Load() {
+		return nil
+	}
+	defer db.recoverFatal(&err)
+	return db.pebble.Close()
+}
+
+// View calls read with a snapshot, and returns the first error that it met.
+func (db *DB) View(read func(*Reader)) error {
+	snapshot := db.pebble.NewSnapshot()
+	r := &Reader{source: snapshot}
+	defer snapshot.Close()
+	read(r)
+	return r.err
+}
+
+// Update commits all that write does, or nothing if it met an error. With
+// durable, the change survives a power cut once Update returns.
+func (db *DB) Update(durable bool, write func(*Batch)) (err error) {
+	if db.broken.Load() {
+		return errors.New("the store has failed")
+	}
+	defer db.recoverFatal(&err)
+	batch := db.pebble.NewIndexedBatch()
+	b := &Batch{Reader{source: batch}, batch}
+	if write(b); b.err == nil && !batch.Empty() {
+		b.err = batch.Commit(&pebble.WriteOptions{Sync: durable})
+	}
+	return errors.Join(b.err, batch.Close())
+}
+
+// Reader reads records. After an error, which View or Update returns, a record reads as missing.
+type Reader struct {
+	source pebble.Reader
+	err    error
+}
+
+func (r *Reader) fail(err error) {
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+// Bytes returns the value of a key, and whether there is one.
+func (r *Reader) Bytes(key string) ([]byte, bool) {
+	value, closer, err := r.source.Get([]byte(key))
+	if err != nil {
+		if !errors.Is(err, pebble.ErrNotFound) {
+			r.fail(err)
+		}
+		return nil, false
+	}
+	defer closer.Close()
+	return append([]byte{}, value...), true
+}
+
+// Get decodes the record of a key into m, and reports whether there is one.
+func (r *Reader) Get(key string, m proto.Message) bool {
+	value, ok := r.Bytes(key)
+	return ok && r.Decode(value, m)
+}
+
+// Decode decodes a value that Scan gave.
+func (r *Reader) Decode(value []byte, m proto.Message) bool {
+	if err := proto.Unmarshal(value, m); err != nil {
+		r.fail(fmt.Errorf("a stored record is damaged: %w", err))
+		return false
+	}
+	return true
+}
+
+// Number returns what SetNumber stored, or 0.
+func (r *Reader) Number(key string) uint64 {
+	value, _ := r.Bytes(key)
+	n, _ := binary.Uvarint(value)
+	return n
+}
+
+// Scan yields, in order, the keys that begin with prefix, without it, and their
+// values. A value is valid until the next one. Changes made meanwhile are not seen.
+func (r *Reader) Scan(prefix string) iter.Seq2[string, []byte] { return r.ScanBetween(prefix, "", "") }
+
+// ScanBetween is Scan for the keys from prefix+start up to prefix+end. An empty end is no bound.
+func (r *Reader) ScanBetween(prefix, start, end string) iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		// Keys are UTF-8, in which 0xff never occurs.
+		it, err := r.source.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix + start), UpperBound: []byte(prefix + cmp.Or(end, "\xff"))})
+		if err != nil {
+			r.fail(err)
+			return
+		}
+		defer func() { r.fail(it.Close()) }()
+		for ok := it.First(); ok && yield(string(it.Key()[len(prefix):]), it.Value()); {
+			ok = it.Next()
+		}
+	}
+}
+
+// Batch changes records, and reads its own changes.
+type Batch struct {
+	Reader
+	batch *pebble.Batch
+}
+
+// SetBytes stores a value.
+func (b *Batch) SetBytes(key string, value []byte) { b.fail(b.batch.Set([]byte(key), value, nil)) }
+
+// Set stores a record.
+func (b *Batch) Set(key string, m proto.Message) { b.SetBytes(key, wire.Marshal(m)) }
+
+// SetNumber stores a number.
+func (b *Batch) SetNumber(key string, n uint64) { b.SetBytes(key, binary.AppendUvarint(nil, n)) }
+
+// Add adds to a stored number.
+func (b *Batch) Add(key string, n uint64) { b.SetNumber(key, b.Number(key)+n) }
+
+// Delete removes a key.
+func (b *Batch) Delete(key string) { b.fail(b.batch.Delete([]byte(key), nil)) }
+
+// Discard drops the changes made so far.
+func (b *Batch) Discard() { b.batch.Reset() }
+
+// fatal is what Pebble would have exited the process for, such as a full disk.
+type fatal string
+
+func (db *DB) recoverFatal(err *error) {
+	switch r := recover().(type) {
+	case nil:
+	case fatal:
+		db.broken.Store(true)
+		*err = errors.New(string(r))
+	default:
+		panic(r)
+	}
+}
+
+type logger struct{ *slog.Logger }
+
+func (l logger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
+func (l logger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
+func (logger) Fatalf(format string, args ...any)   { panic(fatal(fmt.Sprintf(format, args...))) }

@@ -1,0 +1,153 @@
+package symcache
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stackyard/stackyard/internal/atomicfile"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/symfile"
+	"github.com/stackyard/stackyard/internal/wire"
+)
+
+const (
+	// missPeriod is how long no server is asked again for an ID, as in elfutils' client.
+	missPeriod = 10 * time.Minute
+	// A server may have to unpack a package before it answers.
+	stallTimeout = 90 * time.Second
+	maxRedirects = 5
+)
+
+// ErrNotFound says that no server has a file, or that none was asked.
+var ErrNotFound = errors.New("no debuginfod server has it")
+
+// Debuginfod fetches debug files into a cache.
+type Debuginfod struct {
+	Cache *Cache
+	// Servers are the only ones that are ever asked.
+	Servers []string
+}
+
+// Servers returns the URLs in a value of DEBUGINFOD_URLS.
+func Servers(urls string) []string {
+	// elfutils also allows words such as "ima:enforcing" among them.
+	return slices.DeleteFunc(strings.Fields(urls), func(url string) bool { return strings.HasPrefix(url, "ima:") })
+}
+
+// missPath depends on the servers, so that naming another one asks at once.
+func (d *Debuginfod) missPath(id elffile.ID) string {
+	return filepath.Join(d.Cache.Dir, missDir, string(id)+"."+wire.Digest(d.Servers...)[:8])
+}
+
+// WouldAsk reports whether Fetch would ask a server for id.
+func (d *Debuginfod) WouldAsk(id elffile.ID) bool {
+	if len(d.Servers) == 0 || !symfile.ValidID(id) || !id.IsBuildID() {
+		return false
+	}
+	miss, err := os.Stat(d.missPath(id))
+	return err != nil || time.Since(miss.ModTime()) > missPeriod
+}
+
+// Fetch returns the debug file with a build ID.
+func (d *Debuginfod) Fetch(ctx context.Context, id elffile.ID) (symfile.File, error) {
+	if !d.WouldAsk(id) {
+		return symfile.File{}, ErrNotFound
+	}
+	var failures []error
+	for _, server := range d.Servers {
+		file, err := d.fetchFrom(ctx, server, id)
+		if err == nil && file.Content.Level() < symfile.DWARF.Level() {
+			d.noteMiss(id) // it has nothing better
+		}
+		if err == nil || ctx.Err() != nil {
+			return file, err
+		}
+		if !errors.Is(err, ErrNotFound) {
+			failures = append(failures, fmt.Errorf("debuginfod: %w", err))
+		}
+	}
+	if d.noteMiss(id); len(failures) == 0 {
+		return symfile.File{}, ErrNotFound
+	}
+	return symfile.File{}, errors.Join(failures...)
+}
+
+func (d *Debuginfod) noteMiss(id elffile.ID) {
+	_ = atomicfile.Write(d.missPath(id), func(*os.File) error { return nil }) // else we only ask again
+}
+
+func (d *Debuginfod) fetchFrom(ctx context.Context, server string, id elffile.ID) (symfile.File, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stall := time.AfterFunc(stallTimeout, cancel)
+	defer stall.Stop()
+	if !strings.Contains(server, "://") {
+		server = "http://" + server
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s/buildid/%s/debuginfo", strings.TrimRight(server, "/"), id), nil)
+	if err != nil {
+		return symfile.File{}, err
+	}
+	response, err := (&http.Client{CheckRedirect: stayOnServer}).Do(request)
+	if err != nil {
+		return symfile.File{}, err
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusOK:
+	case http.StatusNotFound:
+		return symfile.File{}, ErrNotFound
+	default:
+		return symfile.File{}, fmt.Errorf("%s: %s", request.URL.Redacted(), response.Status)
+	}
+	file, err := d.Cache.addUnnamed(id, progressReader{io.LimitReader(response.Body, MaxFileSize), func() { stall.Reset(stallTimeout) }})
+	if err != nil {
+		return file, fmt.Errorf("%s: %w", request.URL.Redacted(), err)
+	}
+	return file, nil
+}
+
+func stayOnServer(next *http.Request, earlier []*http.Request) error {
+	if next.URL.Host != earlier[0].URL.Host || len(earlier) > maxRedirects {
+		return fmt.Errorf("redirected to %s, which is not in DEBUGINFOD_URLS", next.URL.Host)
+	}
+	return nil
+}
+
+type progressReader struct {
+	io.Reader
+	progress func()
+}
+
+func (r progressReader) Read(p []byte) (int, error) {
+	r.progress()
+	return r.Reader.Read(p)
+}
+
+// addUnnamed keeps a file of the given ID whose content is not known beforehand.
+func (c *Cache) addUnnamed(id elffile.ID, r io.Reader) (symfile.File, error) {
+	download := filepath.Join(c.Dir, fileDir, fmt.Sprintf("download-%s", rand.Text()))
+	defer os.Remove(download)
+	if err := atomicfile.Copy(download, r); err != nil {
+		return symfile.File{}, err
+	}
+	found, err := symfile.Describe(download)
+	if err != nil {
+		return symfile.File{}, err
+	}
+	if found.ID != id {
+		return symfile.File{}, fmt.Errorf("it belongs to another build: its ID is %s", found.ID)
+	}
+	file, _ := c.File(found.Name)
+	defer c.trim()
+	return file, os.Rename(download, file.Path)
+}

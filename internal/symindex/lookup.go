@@ -1,0 +1,179 @@
+package symindex
+
+import (
+	"bytes"
+	"encoding/binary"
+	"sort"
+	"strconv"
+	"strings"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// Frame is a function and a place in it. Its slices point into the index.
+type Frame struct {
+	// LinkageName is empty in C, and for what gcc gives internal linkage.
+	LinkageName []byte
+	Name        []byte
+	// Qualifier, such as "ns::Class::", is set only where LinkageName is empty.
+	Qualifier             []byte
+	File                  []byte
+	Line                  uint32
+	Column, Discriminator uint16
+	DeclFile              []byte
+	DeclLine              uint32
+	NoReturn              bool
+}
+
+// Symbol is an entry of the symbol table.
+type Symbol struct {
+	Name  []byte
+	Start addr.ELF
+	Size  uint64
+	// File is the base name of a local symbol's source file.
+	File []byte
+}
+
+// Code is what is known of an instruction.
+type Code struct {
+	// Frames holds the inlined calls, innermost first, and then the function.
+	// It is empty where there is no debug information.
+	Frames []Frame
+	// Symbol covers the address, or has no Name.
+	Symbol Symbol
+}
+
+// Global is a variable.
+type Global struct {
+	Symbol
+	// These come from debug information, and may be empty.
+	SourceName, DeclFile []byte
+	DeclLine             uint32
+}
+
+// Level says what the index was built from.
+func (x *Index) Level() events.SymbolLevel { return x.level }
+
+// Diagnostics lists the damage that its build met.
+func (x *Index) Diagnostics() []string {
+	return strings.FieldsFunc(string(x.str(x.diagnostics)), func(r rune) bool { return r == '\n' })
+}
+
+func (x *Index) str(ref stringRef) []byte {
+	if int(ref) >= len(x.strings) {
+		return nil
+	}
+	length, n := binary.Uvarint(x.strings[ref:])
+	if rest := x.strings[int(ref)+max(n, 0):]; length <= uint64(len(rest)) {
+		return rest[:length:length]
+	}
+	return nil
+}
+
+func part[T any](records []T, first, count uint32) []T {
+	if uint64(first)+uint64(count) > uint64(len(records)) {
+		return nil
+	}
+	return records[first:][:count]
+}
+
+// Lookup fills in c for the instruction at a, reusing its memory.
+func (x *Index) Lookup(a addr.ELF, c *Code) {
+	c.Frames = c.Frames[:0]
+	if i := sort.Search(len(x.blocks), func(i int) bool { return x.blocks[i].end > a }); i < len(x.blocks) && x.blocks[i].start <= a {
+		c.Frames = x.appendFrames(c.Frames, &x.blocks[i], a)
+	}
+	var outermost Frame
+	if len(c.Frames) > 0 {
+		outermost = c.Frames[len(c.Frames)-1]
+	}
+	c.Symbol = x.symbolAt(x.code, a, &outermost)
+}
+
+func (x *Index) appendFrames(frames []Frame, b *block, a addr.ELF) []Frame {
+	offset := uint32(a - b.base)
+	rows, spans := part(x.rows, b.firstRow, b.rowCount), part(x.spans, b.firstSpan, b.spanCount)
+	var at position
+	if i := sort.Search(len(rows), func(i int) bool { return rows[i].offset > offset }); i > 0 {
+		at = rows[i-1].position
+	}
+	var ref scopeRef
+	if i := sort.Search(len(spans), func(i int) bool { return spans[i].offset > offset }); i > 0 {
+		ref = spans[i-1].scope
+	}
+	for {
+		var s scope
+		if int(ref) < len(x.scopes) {
+			s = x.scopes[ref]
+		}
+		var f function
+		if int(s.function) < len(x.functions) {
+			f = x.functions[s.function]
+		}
+		frames = append(frames, Frame{
+			LinkageName: x.str(f.linkageName), Name: x.str(f.name), Qualifier: x.str(f.qualifier),
+			File: x.str(at.file), Line: at.line, Column: at.column, Discriminator: at.discriminator,
+			DeclFile: x.str(f.file), DeclLine: f.line, NoReturn: f.noReturn != 0,
+		})
+		if s.parent == 0 || s.parent >= ref {
+			return frames
+		}
+		at, ref = s.call, s.parent
+	}
+}
+
+// symbolAt returns the innermost symbol that covers a. Of several at one
+// address it takes the one that names f: identical code folding gives
+// unrelated functions one address, and the lines are those of just one.
+func (x *Index) symbolAt(symbols []symbol, a addr.ELF, f *Frame) Symbol {
+	n := sort.Search(len(symbols), func(i int) bool { return symbols[i].start > a })
+	for n > 0 && !symbols[n-1].covers(a) {
+		n = min(int(symbols[n-1].enclosing), n-1)
+	}
+	if n == 0 {
+		return Symbol{}
+	}
+	best, bestMatch := &symbols[n-1], 0
+	if n > 1 && symbols[n-2].start == best.start {
+		for i := n - 1; i >= 0 && symbols[i].start == best.start && symbols[i].covers(a); i-- {
+			if match := f.match(x.str(symbols[i].name)); match > bestMatch {
+				best, bestMatch = &symbols[i], match
+			}
+		}
+	}
+	return Symbol{Name: x.str(best.name), Start: best.start, Size: best.size, File: x.str(best.file)}
+}
+
+func (s *symbol) covers(a addr.ELF) bool { return uint64(a-s.start) < max(s.size, 1) }
+
+// match rates how well a symbol names the frame's function.
+func (f *Frame) match(name []byte) int {
+	name, _, _ = bytes.Cut(name, []byte(".")) // .cold, .constprop.0
+	plain, _, _ := bytes.Cut(f.Name, []byte("<"))
+	switch {
+	case len(plain) == 0 && len(f.LinkageName) == 0:
+		return 0
+	case bytes.Equal(name, f.Name):
+		return 3
+	case bytes.Equal(name, f.LinkageName):
+		return 2
+	case len(f.LinkageName) == 0 && bytes.Contains(name, append(strconv.AppendInt(nil, int64(len(plain)), 10), plain...)):
+		return 1
+	}
+	return 0
+}
+
+// Global returns the variable that holds a.
+func (x *Index) Global(a addr.ELF) (Global, bool) {
+	g := Global{Symbol: x.symbolAt(x.objects, a, &Frame{})}
+	if len(g.Name) == 0 {
+		return g, false
+	}
+	i := sort.Search(len(x.variables), func(i int) bool { return x.variables[i].start >= g.Start })
+	if i < len(x.variables) && x.variables[i].start == g.Start {
+		v := &x.variables[i]
+		g.SourceName, g.DeclFile, g.DeclLine = x.str(v.name), x.str(v.file), v.line
+	}
+	return g, true
+}

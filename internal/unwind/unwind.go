@@ -1,0 +1,203 @@
+// Package unwind walks the stack of a thread.
+//
+// For each frame it tries, in order: the kernel's signal frame, the module's
+// unwind table, the function's machine code, and the frame pointer.
+package unwind
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/cfi"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+const (
+	// A deeper stack keeps this many frames at each end. The inner part holds
+	// several turns of any usual recursion, and the outer part how it began.
+	keptInner = 384
+	keptOuter = 128
+	// maxDepth is what 16-byte frames put on a stack of 32 MiB.
+	maxDepth = 1 << 21
+	// maxStackSwitches bounds the steps that do not move up the stack, which
+	// signal stacks and coroutines need and a loop would repeat.
+	maxStackSwitches = 32
+	// entryCodeSize covers _start, which often has no unwind entry.
+	entryCodeSize = 0x60
+)
+
+// Space is the address space of a process.
+type Space interface {
+	cfi.Memory
+	// Read fills as much of into as can be read, and returns that part.
+	Read(at addr.Runtime, into []byte) []byte
+	Executable(addr.Runtime) bool
+	// Row returns the unwind rules at pc, or nil.
+	Row(pc addr.Runtime) *cfi.Row
+	// EntryPoint returns that of the module which holds pc, or 0.
+	EntryPoint(pc addr.Runtime) addr.Runtime
+}
+
+// Frame is one physical frame.
+type Frame struct {
+	PC, SP addr.Runtime
+	// ReturnAddress says that PC follows a call, and has yet to run.
+	ReturnAddress    bool
+	SignalTrampoline bool
+	FoundBy          events.FoundBy
+	// Function is where the unwind table begins the function, or 0.
+	Function     addr.ELF
+	OmittedAfter int
+}
+
+// Site returns an address inside the instruction that the frame is executing.
+func (f *Frame) Site() addr.Runtime {
+	if f.ReturnAddress {
+		return f.PC - 1
+	}
+	return f.PC
+}
+
+// Stack is a thread's frames, innermost first.
+type Stack struct {
+	Frames []Frame
+	End    events.StackEnd
+}
+
+// Walk unwinds from a thread's registers.
+func Walk(space Space, regs cfi.Registers) Stack {
+	var stack Stack
+	w := walker{space: space, regs: regs}
+	w.frame = Frame{PC: regs.PC(), SP: regs.SP(), FoundBy: events.FoundBy_FOUND_BY_REGISTERS}
+	for depth := 1; stack.End == events.StackEnd_STACK_END_UNSPECIFIED; depth++ {
+		var done Frame
+		done, stack.End = w.step()
+		if stack.Frames = append(stack.Frames, done); len(stack.Frames) == 16*keptInner {
+			stack.omitMiddle()
+		}
+		if depth == maxDepth {
+			stack.End = events.StackEnd_STACK_END_TOO_DEEP
+		}
+	}
+	stack.omitMiddle()
+	return stack
+}
+
+func (s *Stack) omitMiddle() {
+	if excess := len(s.Frames) - keptInner - keptOuter; excess > 0 {
+		s.Frames[keptInner-1].OmittedAfter += excess
+		s.Frames = append(s.Frames[:keptInner], s.Frames[keptInner+excess:]...)
+	}
+}
+
+type walker struct {
+	space    Space
+	regs     cfi.Registers
+	frame    Frame
+	switches int
+}
+
+// step completes the current frame and moves to its caller, or says why it cannot.
+func (w *walker) step() (Frame, events.StackEnd) {
+	caller, foundBy, end := w.caller()
+	done := w.frame
+	if end != events.StackEnd_STACK_END_UNSPECIFIED {
+		return done, end
+	}
+	if caller.SP() <= done.SP {
+		w.switches++
+	}
+	interrupted := done.SignalTrampoline
+	switch {
+	case w.switches > maxStackSwitches, caller.PC() == done.PC && caller.SP() == done.SP:
+		return done, events.StackEnd_STACK_END_CORRUPT
+	case interrupted: // it may have jumped anywhere
+	case !w.space.Executable(caller.PC() - 1):
+		return done, events.StackEnd_STACK_END_CORRUPT
+	}
+	w.regs = caller
+	w.frame = Frame{PC: caller.PC(), SP: caller.SP(), ReturnAddress: !interrupted, FoundBy: foundBy}
+	return done, events.StackEnd_STACK_END_UNSPECIFIED
+}
+
+func (w *walker) caller() (regs cfi.Registers, foundBy events.FoundBy, end events.StackEnd) {
+	if w.atSigreturn() {
+		w.frame.SignalTrampoline, w.frame.ReturnAddress = true, false
+		return w.interruptedRegisters()
+	}
+	row := w.space.Row(w.frame.Site())
+	if row == nil {
+		return w.callerWithoutTable()
+	}
+	w.frame.Function, w.frame.SignalTrampoline = row.Function, row.SignalFrame
+	if row.Outermost() {
+		return regs, foundBy, events.StackEnd_STACK_END_ROOT
+	}
+	regs, err := row.Caller(&w.regs, w.space)
+	switch {
+	case errors.Is(err, cfi.ErrUnreadable):
+		end = events.StackEnd_STACK_END_UNREADABLE_MEMORY
+	case err != nil:
+		return w.callerWithoutTable()
+	}
+	return regs, events.FoundBy_FOUND_BY_UNWIND_TABLE, end
+}
+
+func (w *walker) callerWithoutTable() (regs cfi.Registers, foundBy events.FoundBy, end events.StackEnd) {
+	if regs, ok := callerByCode(w.space, w.regs, &w.frame); ok {
+		return regs, events.FoundBy_FOUND_BY_CODE_ANALYSIS, end
+	}
+	if entry := w.space.EntryPoint(w.frame.PC); entry != 0 && w.frame.PC-entry < entryCodeSize {
+		return regs, foundBy, events.StackEnd_STACK_END_ROOT
+	}
+	if regs, ok := w.callerByFramePointer(); ok {
+		return regs, events.FoundBy_FOUND_BY_FRAME_POINTER, end
+	}
+	return regs, foundBy, events.StackEnd_STACK_END_NO_UNWIND_INFO
+}
+
+func (w *walker) callerByFramePointer() (regs cfi.Registers, ok bool) {
+	value, known := w.regs.Get(cfi.RBP)
+	base := addr.Runtime(value)
+	if !known || base < w.frame.SP || base%8 != 0 {
+		return regs, false
+	}
+	saved, readable := w.space.Word(base)
+	pc, _ := w.space.Word(base + 8)
+	regs.Set(cfi.RBP, saved)
+	regs.Set(cfi.RIP, pc)
+	regs.Set(cfi.RSP, uint64(base+16))
+	return regs, readable && isReturnAddress(w.space, addr.Runtime(pc))
+}
+
+// sigreturn is "mov $15, %rax; syscall", to which every C library makes signal
+// handlers return. Not every one has an unwind entry for it.
+var sigreturn = []byte{0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05}
+
+func isSigreturn(space Space, pc addr.Runtime) bool {
+	word, _ := space.Word(pc)
+	return uint32(word) == 0x0fc0c748 && bytes.Equal(space.Read(pc, make([]byte, len(sigreturn))), sigreturn)
+}
+
+func (w *walker) atSigreturn() bool { return isSigreturn(w.space, w.frame.PC) }
+
+// sigcontext is the order of the registers in the kernel's struct sigcontext,
+// which lies sigcontextOffset bytes into the ucontext on top of the stack.
+var sigcontext = [...]cfi.Register{
+	cfi.R8, cfi.R9, cfi.R10, cfi.R11, cfi.R12, cfi.R13, cfi.R14, cfi.R15,
+	cfi.RDI, cfi.RSI, cfi.RBP, cfi.RBX, cfi.RDX, cfi.RAX, cfi.RCX, cfi.RSP, cfi.RIP,
+}
+
+const sigcontextOffset = 40
+
+func (w *walker) interruptedRegisters() (regs cfi.Registers, foundBy events.FoundBy, end events.StackEnd) {
+	for i, reg := range sigcontext {
+		value, ok := w.space.Word(w.frame.SP + sigcontextOffset + addr.Runtime(8*i))
+		if !ok {
+			return regs, foundBy, events.StackEnd_STACK_END_UNREADABLE_MEMORY
+		}
+		regs.Set(reg, value)
+	}
+	return regs, events.FoundBy_FOUND_BY_REGISTERS, end
+}

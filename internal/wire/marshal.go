@@ -1,0 +1,55 @@
+// Package wire holds the messages between services, and the rules that keep
+// any occurrence sendable.
+package wire
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Marshal encodes m, always to the same bytes. Programs' names and messages
+// may be any bytes, which protobuf refuses, so it replaces invalid UTF-8 in m.
+func Marshal(m proto.Message) []byte {
+	options := proto.MarshalOptions{Deterministic: true}
+	data, err := options.Marshal(m)
+	if err != nil {
+		replaceInvalid(m.ProtoReflect())
+		if data, err = options.Marshal(m); err != nil {
+			panic(err) // proto3 has no other way to fail
+		}
+	}
+	return data
+}
+
+func replaceInvalid(m protoreflect.Message) {
+	m.Range(func(field protoreflect.FieldDescriptor, v protoreflect.Value) bool {
+		switch {
+		case field.IsList():
+			for i := range v.List().Len() {
+				v.List().Set(i, valid(v.List().Get(i)))
+			}
+		case field.IsMap():
+			entries := m.NewField(field)
+			v.Map().Range(func(key protoreflect.MapKey, value protoreflect.Value) bool {
+				entries.Map().Set(valid(key.Value()).MapKey(), valid(value))
+				return true
+			})
+			m.Set(field, entries)
+		default:
+			m.Set(field, valid(v))
+		}
+		return true
+	})
+}
+
+func valid(v protoreflect.Value) protoreflect.Value {
+	switch value := v.Interface().(type) {
+	case string:
+		return protoreflect.ValueOfString(strings.ToValidUTF8(value, "\uFFFD"))
+	case protoreflect.Message:
+		replaceInvalid(value)
+	}
+	return v
+}

@@ -1,0 +1,88 @@
+package events
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+)
+
+// Credentials returns the option that logs in with a file: the key that
+// `stackyard up` names, or a NATS .creds file.
+func Credentials(path string) (nats.Option, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if bytes.Contains(content, []byte("BEGIN NATS USER JWT")) {
+		return nats.UserCredentials(path), nil
+	}
+	return nats.NkeyOptionFromSeed(path)
+}
+
+// Subscription reads reports in the order in which they were published.
+type Subscription struct {
+	Filter Filter
+	// FromStart also delivers the stored reports. By default only later ones are.
+	FromStart bool
+
+	// next is the stream sequence to go on from, once that is known.
+	next uint64
+}
+
+// Receive calls handle for each report, until ctx ends, the connection closes
+// or handle fails, and returns why. It may be called again, with another
+// connection too, and goes on after the last report that was handled.
+func (s *Subscription) Receive(ctx context.Context, nc *nats.Conn, handle func(*Report) error) error {
+	messages, err := s.open(ctx, nc)
+	if err != nil {
+		return fmt.Errorf("subscribing to %s: %w", s.Filter.Subject(), err)
+	}
+	defer messages.Stop()
+	for {
+		msg, err := messages.Next(jetstream.NextContext(ctx))
+		if err != nil {
+			return err
+		}
+		meta, err := msg.Metadata()
+		if err != nil {
+			return err
+		}
+		report := &Report{}
+		if err := proto.Unmarshal(msg.Data(), report); err != nil {
+			s.next = meta.Sequence.Stream + 1
+			return fmt.Errorf("message %d on %s is no report: %w", meta.Sequence.Stream, msg.Subject(), err)
+		}
+		if err := handle(report); err != nil {
+			return err
+		}
+		s.next = meta.Sequence.Stream + 1
+	}
+}
+
+func (s *Subscription) open(ctx context.Context, nc *nats.Conn) (jetstream.MessagesContext, error) {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := js.Stream(ctx, ReportStream)
+	if err != nil {
+		return nil, err
+	}
+	if s.next == 0 && !s.FromStart {
+		s.next = stream.CachedInfo().State.LastSeq + 1
+	}
+	consumer, err := stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
+		FilterSubjects: []string{s.Filter.Subject()},
+		DeliverPolicy:  jetstream.DeliverByStartSequencePolicy,
+		OptStartSeq:    max(s.next, 1),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return consumer.Messages(jetstream.PullMaxMessages(32))
+}

@@ -1,0 +1,102 @@
+package grouping
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// maxHelpers is how many of a program's innermost frames may be fatal helpers.
+const maxHelpers = 4
+
+// These name runtime frames, so they cannot match a program's own function.
+var (
+	abortMachinery = regexp.MustCompile(`^(__GI_)?_*(abort|raise|gsignal|t?g?kill|pthread_kill\w*|restore_sigs|syscall\w*|libc_message\w*|assert_\w+|` +
+		`malloc_printerr|restore_rt|cxa_\w+|std::_*terminate|cxxabiv1::\w+|gnu_cxx::__verbose_terminate_handler)$`)
+	assertFunction = regexp.MustCompile(`^(__GI_)?__assert(_perror)?_fail|^std::__(glibcxx_assert_fail|replacement_assert)$`)
+	throwFunction  = regexp.MustCompile(`^(__cxxabiv1::)?__cxa_(re)?throw$|^std::(rethrow_exception|terminate)$|^__gxx_personality_v0$|call_terminate$`)
+)
+
+func isAbortMachinery(f frame) bool { return abortMachinery.MatchString(f.name) }
+
+// leadingRuntime returns the frames inside the program's innermost one.
+func leadingRuntime(frames []frame) []frame {
+	if i := slices.IndexFunc(frames, func(f frame) bool { return !f.GetRuntime() }); i >= 0 {
+		return frames[:i]
+	}
+	return frames
+}
+
+func anyNamed(frames []frame, pattern *regexp.Regexp) bool {
+	return slices.ContainsFunc(frames, func(f frame) bool { return pattern.MatchString(f.name) })
+}
+
+func sharpenCause(o *events.Occurrence, frames []frame) {
+	if o.GetCause() != events.Cause_CAUSE_ABORT {
+		return
+	}
+	switch runtime := leadingRuntime(frames); {
+	case anyNamed(runtime, assertFunction):
+		o.Cause = events.Cause_CAUSE_ASSERTION
+	case o.GetExceptionType() != "" && anyNamed(runtime, throwFunction):
+		o.Cause = events.Cause_CAUSE_UNCAUGHT_EXCEPTION
+	}
+}
+
+// pastHelpers skips the program's own ways of dying, which all its checks share.
+func pastHelpers(o *events.Occurrence, own []frame) []frame {
+	switch o.GetCause() {
+	case events.Cause_CAUSE_HEAP_CORRUPTION, events.Cause_CAUSE_BUFFER_OVERFLOW, events.Cause_CAUSE_EXTERNAL_SIGNAL, events.Cause_CAUSE_ILLEGAL_INSTRUCTION:
+		return own[:1] // the program did not ask to die
+	default:
+	}
+	// A function that asserts is usually the one that holds the check.
+	asserted := o.GetCause() == events.Cause_CAUSE_ASSERTION
+	i := 0
+	for i < maxHelpers && i+1 < len(own) && isHelper(own[i], asserted && i == 0) {
+		i++
+	}
+	if own[i].name == "" && !asserted && o.GetCause() != events.Cause_CAUSE_UNCAUGHT_EXCEPTION {
+		// Without its name it may be a helper. Too many issues merge later; too few hide bugs now.
+		return own[i:min(i+2, len(own))]
+	}
+	return own[i:][:1]
+}
+
+var (
+	// A helper's name says that it dies, and nothing else.
+	deadlyWords = wordSet("abort assert assertion bail croak die fail failed failure fatal oops panic throw unreachable xassert xdie")
+	fillerWords = wordSet("and at bad check checked cold do err error exception exit expr f fmt func handle handler helper hook if impl " +
+		"internal log message msg my now on or out print printf raise rt report that true unless v with")
+	// These endings say so even after a project's prefix, as in Py_FatalError.
+	deadlyEnding = regexp.MustCompile(`(^| )(die|fatal|fatal error( func| format)?|(assert|assertion|check) (fail|failed|failure)|assertion message( expr)?)$`)
+	// So does a class whose destructor ends the process, as in logging libraries.
+	deadlyClass  = regexp.MustCompile(`(^|::)\w*(LogMessage|Fatal)\w*::[~\w]+$`)
+	wordBoundary = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	// A function that never returns may instead be a program's main loop.
+	loopWords = wordSet("forever loop main run serve start thread worker")
+)
+
+func wordSet(words string) map[string]bool {
+	set := map[string]bool{}
+	for word := range strings.FieldsSeq(words) {
+		set[word] = true
+	}
+	return set
+}
+
+// isHelper takes DW_AT_noreturn or the name as the sign of a helper, and with needBoth, only the two together.
+func isHelper(f frame, needBoth bool) bool {
+	own := f.name[strings.LastIndexAny(f.name, ":.")+1:]
+	words := strings.Fields(strings.ToLower(strings.ReplaceAll(wordBoundary.ReplaceAllString(own, "$1 $2"), "_", " ")))
+	has := func(set map[string]bool) bool {
+		return slices.ContainsFunc(words, func(w string) bool { return set[w] })
+	}
+	if needBoth {
+		return f.GetNoReturn() && has(deadlyWords)
+	}
+	onlyDeadly := has(deadlyWords) && !slices.ContainsFunc(words, func(w string) bool { return !deadlyWords[w] && !fillerWords[w] })
+	return f.GetNoReturn() && !has(loopWords) || onlyDeadly || deadlyEnding.MatchString(strings.Join(words, " ")) || deadlyClass.MatchString(f.name)
+}

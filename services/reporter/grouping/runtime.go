@@ -1,0 +1,60 @@
+package grouping
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+var (
+	// The shared libraries of C, C++, Fortran, OpenMP, Rust and the sanitizers, and the kernel's.
+	runtimeModule = regexp.MustCompile(`^(\[vdso\]|(ld-linux-x86-64|ld-musl-x86_64|libc\.musl-x86_64|libstd-[0-9a-f]+|libclang_rt\.[\w-]+|` +
+		`(ld|lib(c|m|mvec|dl|rt|pthread|resolv|stdc\+\+|gcc_s|c\+\+|c\+\+abi|unwind|atomic|gfortran|gomp|omp|[almt]san|ubsan|jemalloc|tcmalloc(_minimal)?|mimalloc))(-[\d.]+)?)` +
+		`\.so[.\d]*)$`)
+
+	// Where their headers and sources lie, for code that is compiled into a program.
+	runtimeSource = regexp.MustCompile(strings.Join([]string{
+		`/include/(\w+-linux-\w+/)?(c\+\+|bits)/`, // libstdc++, libc++, glibc's inline wrappers
+		`^/usr/include/(\w+-linux-\w+/)?(string|strings|stdio|stdlib|unistd|wchar)\.h$`,
+		`/lib(64)?/(gcc|clang)/.*/include/`, // the compilers' own headers
+		`/(libstdc\+\+-v3|libgcc|libsanitizer|libcxx|libcxxabi|compiler-rt)/`,
+		`(^|/)sysdeps/(x86|unix|nptl|posix|generic|pthread)`, // glibc
+		`/(glibc|musl)-\d[\d.]*/`,
+		`^/rustc/[0-9a-f]+/|^library/(std|core|alloc|panic_\w+)/|/rustlib/src/rust/`,
+		`(^|/src/)(runtime|internal/runtime|syscall)/[\w/]+\.(go|s)$`,
+	}, "|"))
+
+	// The start-up code and C++ support that are linked into every program, or
+	// with -static-libstdc++. The standards reserve all these names.
+	linkedInName = regexp.MustCompile(`^(_start(_c)?$|_Unwind_|__(cxa|gxx|libc|clang)_|__stack_chk_fail|` +
+		`(std|__gnu_cxx|__cxxabiv1|__pstl|__asan|__sanitizer)::|<?(core|alloc)::|__rust|rust_(panic|begin_unwind))`)
+
+	// The C library's internals, and those of its functions that crashes run through.
+	libcName = regexp.MustCompile(`^(__|_(IO|int|dl|nl|itoa|mid|exit)|(` +
+		`abort|raise|gsignal|t?g?kill|exit|syscall|clone3?|start_thread|pthread_\w+|libc_start_\w+|call_init|` +
+		`(m|c|re|v|aligned_)alloc|c?free|(posix_)?memalign|malloc_\w+|(unlink|munmap|mremap)_chunk|sysmalloc|tcache_\w+|get_meta|nontrivial_free|` +
+		`w?mem(cpy|move|set|cmp|r?chr|mem|pcpy)|bcmp|bzero|(str|stp|wcs)n?(cpy|cat|len|cmp|casecmp|dup)|str(r?chr|chrnul|str|c?spn|pbrk|tok|tok_r|sep|tou?l?l|tod)|ato(i|l|ll|f)|` +
+		`v?(f|s|sn|as|d)?(printf|scanf)|printf_core|f?puts|f(open|close|read|write|flush|gets|getc|putc|seek|tell)|getenv|qsort(_r)?|msort_with_tmp|bsearch` +
+		`)$)`)
+)
+
+// isRuntime judges by the module or the source path. A name counts only for
+// code that has no source and that the toolchain linked in, so a program's own
+// "free" or "raise" is never hidden.
+func isRuntime(f *events.Frame, name string, module *events.Module) bool {
+	switch {
+	case f.GetSignalTrampoline(), runtimeModule.MatchString(f.GetModule()), strings.HasSuffix(f.GetFunction(), "@plt"):
+		return true
+	case f.GetFile() != "" && f.GetLine() != 0:
+		return runtimeSource.MatchString(f.GetFile()) || module.GetStatic() && relativeLibcSource(f, name)
+	}
+	return runtimeSource.MatchString(f.GetFile()) || linkedInName.MatchString(name) || module.GetStatic() && libcName.MatchString(name)
+}
+
+// Distributions build C libraries with relative paths, such as "stdlib/abort.c".
+var libcDirectory = regexp.MustCompile(`^(\./|src/)?(assert|csu|debug|exit|libio|malloc|nptl|signal|stdio|stdio-common|stdlib|string|thread|env)/`)
+
+func relativeLibcSource(f *events.Frame, name string) bool {
+	return libcDirectory.MatchString(f.GetFile()) && libcName.MatchString(name)
+}

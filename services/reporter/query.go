@@ -1,0 +1,147 @@
+package reporter
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/reporter/grouping"
+)
+
+func (p *partition) issues(_ context.Context, q *wire.IssueQuery) (*wire.IssuePage, error) {
+	page := &wire.IssuePage{}
+	return page, p.db.View(func(r *store.Reader) {
+		page.Losses = fold.Losses(r)
+		var size wire.PageSize
+		for record := range candidates(r, q) {
+			if !matches(r, record.GetIssue(), q) {
+				continue
+			}
+			issue := withLatest(r, record)
+			if page.More = !size.Admit(issue); page.More {
+				return
+			}
+			page.Issues = append(page.Issues, issue)
+		}
+	})
+}
+
+// candidates yields the issues after q.After, in order, that q's ID may mean.
+func candidates(r *store.Reader, q *wire.IssueQuery) iter.Seq[*IssueRecord] {
+	return func(yield func(*IssueRecord) bool) {
+		if q.GetIdPrefix() == "" {
+			for _, value := range r.ScanBetween(issuePrefix, q.GetAfter()+"\x00", "") {
+				if record := (&IssueRecord{}); !r.Decode(value, record) || !yield(record) {
+					return
+				}
+			}
+			return
+		}
+		var ids []string
+		for _, prefix := range []string{issuePrefix, aliasPrefix} {
+			for rest := range r.Scan(prefix + q.GetIdPrefix()) {
+				ids = append(ids, resolveAlias(r, q.GetIdPrefix()+rest))
+			}
+		}
+		slices.Sort(ids)
+		for _, id := range slices.Compact(ids) {
+			if record := (&IssueRecord{}); id > q.GetAfter() && r.Get(issuePrefix+id, record) && !yield(record) {
+				return
+			}
+		}
+	}
+}
+
+func matches(r *store.Reader, issue *events.Issue, q *wire.IssueQuery) bool {
+	switch service := q.GetOrigin().GetService(); {
+	case service != "" && service != issue.GetService(),
+		q.GetState() != events.State_STATE_UNSPECIFIED && q.GetState() != issue.GetState(),
+		q.GetSince() != nil && issue.GetLastSeen().AsTime().Before(q.GetSince().AsTime()):
+		return false
+	}
+	missing := facets(q.GetOrigin())
+	if len(missing) == 0 {
+		return true
+	}
+	for variant := range r.Scan(memberPrefix + issue.GetId() + "/") {
+		missing = slices.DeleteFunc(missing, func(facet string) bool { return r.Number(tallyPrefix+variant+"/"+facet) > 0 })
+	}
+	return len(missing) == 0
+}
+
+func (p *partition) wanted(_ context.Context, q *wire.PageRequest) (*wire.ModulePage, error) {
+	page := &wire.ModulePage{}
+	return page, p.db.View(func(r *store.Reader) {
+		var size wire.PageSize
+		// "0" is the byte after "/", so this passes all services of the last module.
+		for key, value := range r.ScanBetween(wantedPrefix, q.GetAfter()+"0", "") {
+			module := &events.ModuleSymbols{}
+			r.Decode(value, module)
+			fits := size.Admit(module)
+			if n := len(page.Modules); n > 0 && strings.HasPrefix(key, page.Modules[n-1].GetId()+"/") {
+				page.Modules[n-1].WantedBy = append(page.Modules[n-1].WantedBy, module.GetWantedBy()...)
+			} else if page.More = !fits; page.More {
+				return
+			} else {
+				page.Modules = append(page.Modules, module)
+			}
+		}
+	})
+}
+
+func (p *partition) progress(ctx context.Context, _ *wire.Progress) (*wire.Progress, error) {
+	cursor, err := p.fold.CatchUp(ctx)
+	return &wire.Progress{Cursor: cursor}, err
+}
+
+// maxReceiptWait ends the wait for an occurrence that never comes.
+const maxReceiptWait = 15 * time.Minute
+
+func (p *partition) receipt(ctx context.Context, q *wire.ReceiptQuery) (*wire.Receipt, error) {
+	ctx, cancel := context.WithTimeout(ctx, maxReceiptWait)
+	defer cancel()
+	counted, receipt := &ReceiptRecord{}, &wire.Receipt{Change: events.Change_CHANGE_UPDATED}
+	var failure error
+	err := p.fold.Wait(ctx, func(done uint64) bool {
+		failure = p.db.View(func(r *store.Reader) {
+			variant, record := &VariantRecord{}, &IssueRecord{}
+			if fold.Receipt(r, q.GetOccurrenceId(), counted) && counted.GetSequence() <= done &&
+				r.Get(variantPrefix+counted.GetVariant(), variant) && r.Get(issuePrefix+variant.GetIssue().GetId(), record) {
+				receipt.Issue = withLatest(r, record)
+			}
+		})
+		return failure != nil || receipt.Issue != nil
+	})
+	if err = errors.Join(err, failure); err != nil {
+		return nil, err
+	}
+	if counted.GetOpenedIssue() {
+		receipt.Change = events.Change_CHANGE_NEW
+	}
+	if receipt.Issue.GetLatest().GetId() != q.GetOccurrenceId() {
+		p.showOccurrence(ctx, receipt.Issue, q.GetOccurrenceId(), counted.GetSequence())
+	}
+	return receipt, nil
+}
+
+// showOccurrence puts an overtaken occurrence in place of the latest, if the log still has it.
+func (p *partition) showOccurrence(ctx context.Context, issue *events.Issue, id string, sequence uint64) {
+	entry := &wire.LogEntry{}
+	if data, err := p.fold.Entry(ctx, sequence); err != nil || proto.Unmarshal(data, entry) != nil {
+		return
+	}
+	for _, s := range entry.GetOccurrences() {
+		if o := s.GetOccurrence(); o.GetId() == id {
+			issue.Title, issue.Latest = grouping.Issue(o).GetTitle(), o
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package snapshot
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/arch/x86/x86asm"
+	"golang.org/x/sys/unix"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/unwind"
+	"github.com/stackyard/stackyard/internal/x86"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// The words are read from memory, not from stderr, which stays the program's own.
+
+// abortCauses classifies what glibc says before it aborts.
+var abortCauses = []struct {
+	message *regexp.Regexp
+	cause   events.Cause
+}{
+	{regexp.MustCompile(`^\*\*\* (stack smashing|buffer overflow) detected`), events.Cause_CAUSE_BUFFER_OVERFLOW},
+	{regexp.MustCompile(`^(\w*(alloc|free|chunk|consolidate|tcache\w*)\(\): |double free|corrupted |invalid fastbin|Fatal glibc error: malloc)`), events.Cause_CAUSE_HEAP_CORRUPTION},
+	{regexp.MustCompile("(?s)Assertion `.*' failed"), events.Cause_CAUSE_ASSERTION},
+}
+
+// abortDepth is how many frames the C library puts under a call to assert, at most.
+const abortDepth = 10
+
+func (im *image) readLastWords(o *events.Occurrence, regs *unix.PtraceRegs, stack unwind.Stack) {
+	frames := stack.Frames[:min(len(stack.Frames), abortDepth)]
+	if libc := im.module(frames[0].PC); libc != nil {
+		o.Message = im.abortMessage(libc)
+		if o.Message == "" {
+			o.Message = im.assertedExpression(libc, frames)
+		}
+	}
+	for _, known := range abortCauses {
+		if o.Cause == events.Cause_CAUSE_ABORT && known.message.MatchString(o.Message) {
+			o.Cause = known.cause
+		}
+	}
+	if e, ok := im.currentException(addr.Runtime(regs.Fs_base)); ok {
+		o.ExceptionType, o.Message = e.typeName, cmp.Or(o.Message, e.message)
+	}
+}
+
+// abortMessage reads glibc's __abort_msg, which points to a size and then the text.
+func (im *image) abortMessage(libc *module) string {
+	for _, s := range libc.find("__abort_msg") {
+		if message := im.pointer(libc.bias.Runtime(s.Addr)); message != 0 {
+			return strings.TrimSpace(im.text(message + 4))
+		}
+	}
+	return ""
+}
+
+// find looks in the debug file too, which has the symbols of a stripped static program.
+func (m *module) find(name string) []elffile.Symbol {
+	if found := m.elf.Find(name); len(found) > 0 || m.files == nil || m.files.Debug == nil {
+		return found
+	}
+	return m.files.Debug.Find(name)
+}
+
+// argumentReach is the code in which compilers load the four constant arguments of __assert_fail.
+const argumentReach = 40
+
+// assertedExpression serves C libraries that keep no message, as musl. The
+// expression is the first argument of the call, and a constant.
+func (im *image) assertedExpression(libc *module, frames []unwind.Frame) string {
+	for _, s := range libc.find("__assert_fail") {
+		i := slices.IndexFunc(frames, func(f unwind.Frame) bool { return uint64(libc.bias.ELF(f.Site())-s.Addr) < s.Size })
+		if i < 0 || i+1 == len(frames) {
+			continue
+		}
+		// Decoding must begin at an instruction, and one that does ends exactly at the return address.
+		end := frames[i+1].PC
+		for start := end - argumentReach - x86.MaxLength; start < end; start++ {
+			if at := im.firstArgument(start, end); at != 0 && !im.mapping(at).allows('w') && im.text(at) != "" {
+				return "Assertion `" + im.text(at) + "' failed."
+			}
+		}
+	}
+	return ""
+}
+
+// firstArgument returns the constant in rdi at the call that ends at end, or 0.
+func (im *image) firstArgument(pc, end addr.Runtime) addr.Runtime {
+	constants := map[x86asm.Arg]addr.Runtime{}
+	for pc < end {
+		inst, ok := x86.Decode(im.Read(pc, make([]byte, x86.MaxLength)))
+		if pc += addr.Runtime(inst.Len); !ok {
+			return 0
+		}
+		target := inst.Args[0]
+		if target == x86asm.EDI {
+			target = x86asm.RDI
+		}
+		operand, _ := inst.Args[1].(x86asm.Mem)
+		immediate, isImmediate := inst.Args[1].(x86asm.Imm)
+		switch {
+		case inst.Op == x86asm.CALL && pc == end:
+			return constants[x86asm.RDI]
+		case inst.Op == x86asm.CALL, inst.Op == x86asm.JMP, inst.Op == x86asm.RET:
+			clear(constants)
+		case inst.Op == x86asm.LEA && operand.Base == x86asm.RIP:
+			constants[target] = pc + addr.Runtime(int32(operand.Disp))
+		case inst.Op == x86asm.MOV && isImmediate:
+			constants[target] = addr.Runtime(immediate)
+		case inst.Op == x86asm.MOV:
+			constants[target] = constants[inst.Args[1]]
+		default:
+			delete(constants, target)
+		}
+	}
+	return 0
+}

@@ -1,0 +1,91 @@
+package trace
+
+import (
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The shell waits for us, not for the program, so we stop when the program
+// does. But a stopped tracer cannot let its tracee go on. If the program alone
+// is continued or killed meanwhile, a helper process notices, and continues us.
+
+const (
+	// stopGrace lets the program's other processes handle the signal first, as
+	// an editor under a script does to restore the terminal.
+	stopGrace  = 50 * time.Millisecond
+	pollPeriod = 2 * time.Millisecond
+
+	wakerName   = "stackyard-waker"
+	wakerPeriod = 50 * time.Millisecond
+)
+
+func (t threadID) staysStopped() bool {
+	status := t.status()
+	return (status.state == 't' || status.state == 'T') && status.pending&setOf(unix.SIGCONT, unix.SIGKILL) == 0
+}
+
+// followStop is called while the main process has stopped and no tracee needs us.
+func (s *supervisor) followStop() {
+	if time.Since(s.stoppedAt) < stopGrace {
+		time.Sleep(pollPeriod)
+		return
+	}
+	sig := s.stoppedBy
+	s.stoppedBy = 0
+	// Processes that were not asked to stop still need their tracer. One of them may be what continues the program.
+	if asked := s.relay.askedToStop.Swap(false); !s.main.staysStopped() || !asked && s.othersRun() {
+		return
+	}
+	waker, err := syscall.ForkExec("/proc/self/exe", []string{wakerName, strconv.Itoa(int(s.main))}, &syscall.ProcAttr{
+		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL},
+	})
+	if err != nil {
+		return
+	}
+	s.relay.ownsContinue.Store(true)
+	stopSelf(sig)
+	threadID(waker).signal(unix.SIGKILL)
+	_, _, _ = wait(threadID(waker), 0)
+	if s.main.staysStopped() {
+		s.main.signal(unix.SIGCONT)
+	}
+}
+
+func (s *supervisor) othersRun() bool {
+	for id, t := range s.threads {
+		if !t.listening && id.status().process != s.main {
+			return true
+		}
+	}
+	return false
+}
+
+// stopSelf stops with the program's signal, so that the shell gives the right
+// reason. os/signal cannot give a signal its default action back.
+func stopSelf(sig syscall.Signal) {
+	var byDefault, saved [4]uint64 // struct sigaction
+	swap := func(action, old *[4]uint64) {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(old)), 8, 0, 0)
+	}
+	swap(&byDefault, &saved) // fails for SIGSTOP, which needs neither
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig)
+	swap(&saved, nil)
+}
+
+// ServeAsHelper does not return if Run started this process as its helper.
+func ServeAsHelper() {
+	if len(os.Args) != 2 || os.Args[0] != wakerName {
+		return
+	}
+	program, _ := strconv.Atoi(os.Args[1])
+	for parent := threadID(os.Getppid()); ; time.Sleep(wakerPeriod) {
+		if !threadID(program).staysStopped() && parent.status().state == 'T' {
+			parent.signal(unix.SIGCONT)
+		}
+	}
+}

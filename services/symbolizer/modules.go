@@ -1,0 +1,184 @@
+package symbolizer
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/symfile"
+	"github.com/stackyard/stackyard/internal/symindex"
+)
+
+const (
+	// maxOpenModules bounds the indexes that stay mapped.
+	maxOpenModules = 512
+	// maxWaiters is how many messages may wait for one slow load. Others come
+	// back later, and leave their place to crashes of other programs.
+	maxWaiters = 8
+	// quickLoad is how long those others wait first.
+	quickLoad = 100 * time.Millisecond
+
+	modulePrefix = "module/"
+)
+
+var errBusy = errors.New("its index is being built")
+
+// module is a module's index with its record. The index is unmapped once the
+// module is unreachable, so a user must keep it alive.
+type module struct {
+	*ModuleRecord
+	// index is nil if no file is held.
+	index *symindex.Index
+}
+
+func newModule(record *ModuleRecord, index *symindex.Index) *module {
+	m := &module{record, index}
+	if index != nil {
+		runtime.AddCleanup(m, (*symindex.Index).Close, index)
+	}
+	return m
+}
+
+// modules hands out modules, and loads each once however many ask for it.
+type modules struct {
+	builder
+	db *store.DB
+
+	mu      sync.Mutex
+	open    map[elffile.ID]*module
+	loading map[elffile.ID]*load
+}
+
+type load struct {
+	waiters int
+	done    chan struct{}
+	module  *module
+	err     error
+}
+
+func newModules(ctx context.Context, config Config, db *store.DB, files *fileStore) *modules {
+	return &modules{builder: newBuilder(ctx, config, files), db: db, open: map[elffile.ID]*module{}, loading: map[elffile.ID]*load{}}
+}
+
+// get returns a module as the stored files now describe it.
+func (ms *modules) get(ctx context.Context, id elffile.ID, fresh bool) (*module, error) {
+	ms.mu.Lock()
+	m := ms.open[id]
+	ms.mu.Unlock()
+	// A load that was under way may have begun before the latest file came, so look twice.
+	for range 2 {
+		if m != nil {
+			if current, err := ms.isCurrent(ctx, m.ModuleRecord, fresh); current || err != nil {
+				return m, err
+			}
+		}
+		var err error
+		if m, err = ms.await(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	return m, nil
+}
+
+func (ms *modules) isCurrent(ctx context.Context, record *ModuleRecord, fresh bool) (bool, error) {
+	for _, awaited := range record.GetAwaited() {
+		id := elffile.ID(awaited.GetId())
+		held, err := ms.files.held(ctx, id, fresh)
+		if err != nil || !slices.Equal(held, awaited.GetHeld()) || ms.wouldFetch(id, held) {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (ms *modules) await(ctx context.Context, id elffile.ID) (*module, error) {
+	ms.mu.Lock()
+	l := ms.loading[id]
+	if l == nil {
+		l = &load{done: make(chan struct{})}
+		ms.loading[id] = l
+		go ms.finish(id, l)
+	}
+	var giveUp <-chan time.Time
+	if l.waiters++; l.waiters > maxWaiters {
+		giveUp = time.After(quickLoad)
+	}
+	ms.mu.Unlock()
+	select {
+	case <-l.done:
+		return l.module, l.err
+	case <-giveUp:
+		return nil, errBusy
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (ms *modules) finish(id elffile.ID, l *load) {
+	l.module, l.err = ms.load(id)
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if len(ms.open) >= maxOpenModules {
+		for other := range ms.open {
+			delete(ms.open, other)
+			break
+		}
+	}
+	if l.err == nil {
+		ms.open[id] = l.module
+	}
+	delete(ms.loading, id)
+	close(l.done)
+}
+
+func (ms *modules) load(id elffile.ID) (*module, error) {
+	record, known := &ModuleRecord{}, false
+	if err := ms.useDB(func(db *store.DB) error {
+		return db.View(func(r *store.Reader) { known = r.Get(modulePrefix+string(id), record) })
+	}); err != nil {
+		return nil, err
+	}
+	if known && strings.HasSuffix(record.GetIndexKey(), symfile.KeySuffix) {
+		if current, err := ms.isCurrent(ms.ctx, record, true); err != nil {
+			return nil, err
+		} else if current {
+			index, err := ms.Cache.OpenIndex(record.GetIndexKey())
+			if err == nil {
+				return newModule(record, index), nil
+			}
+			if errors.Is(err, symindex.ErrCorrupt) {
+				ms.Log.Warn("an index is built again", "error", err)
+			}
+		}
+	}
+	record, index, err := ms.build(id)
+	if err != nil {
+		return nil, err
+	}
+	return newModule(record, index), ms.useDB(func(db *store.DB) error {
+		return db.Update(false, func(b *store.Batch) { b.Set(modulePrefix+string(id), record) })
+	})
+}
+
+// useDB keeps a load from using the store after close. A build cannot be
+// interrupted, so close does not wait for one.
+func (ms *modules) useDB(use func(*store.DB) error) error {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if ms.db == nil {
+		return context.Canceled
+	}
+	return use(ms.db)
+}
+
+func (ms *modules) close() {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	ms.db = nil
+}

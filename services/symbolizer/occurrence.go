@@ -1,0 +1,219 @@
+package symbolizer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/mmap"
+	"github.com/stackyard/stackyard/internal/names"
+	"github.com/stackyard/stackyard/internal/symfile"
+	"github.com/stackyard/stackyard/internal/symindex"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+const (
+	// diagnosticPrefix marks the symbolizer's own, which a revision replaces.
+	diagnosticPrefix = "symbols of "
+	maxAwaited       = 256
+	// maxFunctionName is where a name is cut. Templates can make one of any length.
+	maxFunctionName = 8 << 10
+)
+
+// symbolize names an occurrence in place.
+func (s *service) symbolize(ctx context.Context, o *events.Occurrence, revision bool) (*wire.Symbolized, error) {
+	ids := slices.DeleteFunc(wire.UsedModules(o), func(id elffile.ID) bool { return !symfile.ValidID(id) })
+	found := make([]*module, len(ids))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for i, id := range ids {
+		group.Go(func() (err error) {
+			found[i], err = s.modules.get(ctx, id, revision)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	defer runtime.KeepAlive(found)
+
+	result := &wire.Symbolized{Occurrence: o, Revision: revision}
+	n := namer{modules: map[string]*module{}, named: map[site][]*events.Frame{}}
+	for i, m := range found {
+		id := string(ids[i])
+		n.modules[id] = m
+		result.Awaited = append(result.Awaited, m.GetAwaited()[:min(len(m.GetAwaited()), maxAwaited-len(result.Awaited))]...)
+		// Other threads differ between occurrences of one raw stack, so they have no say in its rank.
+		if slices.ContainsFunc(wire.FaultingFrames(o), func(f *events.Frame) bool { return f.GetModuleId() == id }) {
+			result.SymbolRank += m.GetRank()
+		}
+	}
+	o.Diagnostics = slices.DeleteFunc(o.Diagnostics, func(d string) bool { return strings.HasPrefix(d, diagnosticPrefix) })
+	if err := mmap.Guard(func() error { n.name(o); return nil }); err != nil {
+		o.Diagnostics = append(o.Diagnostics, fmt.Sprintf("%sthis crash: %v", diagnosticPrefix, err))
+	}
+	wire.Fit(o)
+	return result, nil
+}
+
+type site struct {
+	module  string
+	address addr.ELF
+}
+
+type namer struct {
+	modules map[string]*module
+	// named spares the demangling of a recursion's frames, and of idle threads'.
+	named map[site][]*events.Frame
+	code  symindex.Code
+}
+
+func (n *namer) name(o *events.Occurrence) {
+	for _, stack := range o.GetStacks() {
+		stack.Frames = n.nameFrames(stack.GetFrames())
+	}
+	for _, m := range o.GetModules() {
+		known := n.modules[m.GetId()]
+		if known == nil {
+			continue
+		}
+		m.Symbols = events.SymbolLevel_SYMBOL_LEVEL_NONE
+		problems := known.GetProblems()
+		if known.index != nil {
+			m.Symbols, problems = known.index.Level(), slices.Concat(problems, known.index.Diagnostics())
+		}
+		if len(m.Segments) == 0 {
+			m.Segments = known.GetSegments()
+		}
+		for _, problem := range problems {
+			o.Diagnostics = append(o.Diagnostics, diagnosticPrefix+filepath.Base(m.GetPath())+": "+problem)
+		}
+	}
+	n.nameFaultAddress(o)
+}
+
+// nameFrames expands each physical frame. One that it cannot name keeps what it had.
+func (n *namer) nameFrames(frames []*events.Frame) []*events.Frame {
+	var named []*events.Frame
+	first := 0
+	for i, f := range frames {
+		if f.GetInlined() && i+1 < len(frames) {
+			continue
+		}
+		calls := n.lookup(f)
+		if len(calls) == 0 {
+			named = append(named, frames[first:i+1]...)
+		}
+		for depth, call := range calls {
+			expanded := proto.CloneOf(f)
+			expanded.Function, expanded.File, expanded.Line, expanded.Column = call.Function, call.File, call.Line, call.Column
+			if expanded.NoReturn, expanded.Inlined = call.NoReturn, depth < len(calls)-1; expanded.Inlined {
+				expanded.OmittedAfter = 0
+			}
+			named = append(named, expanded)
+		}
+		first = i + 1
+	}
+	return named
+}
+
+func (n *namer) lookup(f *events.Frame) []*events.Frame {
+	m, at := n.modules[f.GetModuleId()], site{f.GetModuleId(), addr.ELF(f.GetAddress())}
+	if m == nil || m.index == nil {
+		return nil
+	}
+	// A call that never returns may be its function's last instruction.
+	if f.GetReturnAddress() {
+		at.address--
+	}
+	calls, known := n.named[at]
+	if !known {
+		m.index.Lookup(at.address, &n.code)
+		calls = callsOf(&n.code)
+		n.named[at] = calls
+	}
+	return calls
+}
+
+func callsOf(code *symindex.Code) []*events.Frame {
+	frames := code.Frames
+	if len(frames) == 0 {
+		frames = []symindex.Frame{{}}
+	}
+	var calls []*events.Frame
+	for i, f := range frames {
+		var symbol string
+		if i == len(frames)-1 {
+			symbol = string(code.Symbol.Name)
+		}
+		name := functionName(&f, symbol)
+		call := &events.Frame{Function: name[:min(len(name), maxFunctionName)], Line: f.Line, Column: uint32(f.Column), NoReturn: f.NoReturn}
+		if len(f.File) > 0 {
+			call.File = filepath.Clean(string(f.File))
+		}
+		calls = append(calls, call)
+	}
+	if len(calls) == 1 && calls[0].Function == "" {
+		return nil // padding has lines, but lies in no function
+	}
+	return calls
+}
+
+// functionName prefers the name that says the most. In C that is the source's
+// own, not an alias such as __GI_abort or a clone such as parse.part.0.
+func functionName(f *symindex.Frame, symbol string) string {
+	switch linkage := string(f.LinkageName); {
+	case names.Mangled(linkage):
+		return names.Demangle(linkage)
+	case names.Mangled(symbol):
+		return names.Demangle(symbol)
+	case len(f.Name) > 0:
+		return string(f.Qualifier) + string(f.Name)
+	default:
+		return cmp.Or(linkage, symbol)
+	}
+}
+
+func (n *namer) nameFaultAddress(o *events.Occurrence) {
+	holder, at := wire.FaultModule(o)
+	m := n.modules[holder.GetId()]
+	if m == nil || m.index == nil {
+		return
+	}
+	var section string
+	for _, s := range m.GetSections() {
+		if uint64(at)-s.GetAddress() < s.GetSize() {
+			section = s.GetName()
+		}
+	}
+	if o.Region != nil {
+		o.Region.Section = section
+	}
+	if g, ok := m.index.Global(at); ok {
+		o.Location = &events.Location{
+			Name: globalName(g), Size: g.Size, Offset: uint64(at - g.Start), Module: filepath.Base(holder.GetPath()), Section: section,
+		}
+	}
+}
+
+// globalName leaves off the function of a static local, and the number that makes it unique.
+func globalName(g symindex.Global) string {
+	name := names.Demangle(string(g.Name))
+	switch isLocal := strings.HasPrefix(string(g.Name), "_ZZ"); {
+	case len(g.SourceName) > 0 && (isLocal || !names.Mangled(string(g.Name))):
+		return string(g.SourceName)
+	case isLocal:
+		return name[strings.LastIndex(name, ":")+1:]
+	}
+	return name
+}
