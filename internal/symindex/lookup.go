@@ -177,3 +177,16 @@ func (x *Index) Global(a addr.ELF) (Global, bool) {
 	}
 	return g, true
 }
+
+// Find returns the addresses of the functions and variables with a symbol name.
+func (x *Index) Find(name string) []addr.ELF {
+	var found []addr.ELF
+	for _, symbols := range [][]symbol{x.code, x.objects} {
+		for i := range symbols {
+			if string(x.str(symbols[i].name)) == name {
+				found = append(found, symbols[i].start)
+			}
+		}
+	}
+	return found
+}
