@@ -47,6 +47,20 @@ func Copy(path string, r io.Reader) error {
 	if err != nil {
 		return err
 	}
+	return syncParent(path)
+}
+
+// Remove removes a file, if there is one, so that no power cut brings it back.
+func Remove(path string) error {
+	if err := os.Remove(path); errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return syncParent(path)
+}
+
+func syncParent(path string) error {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err

@@ -61,7 +61,11 @@ func canonicalScopes(rest string) string {
 			current.WriteString(rest[:n])
 		case atStart && rest[0] == '<' && len(scopes) == 0: // Rust's <Type as Trait>
 			n = bracketed(rest)
-			current.WriteString("<" + withoutTypeArguments(rest[1:max(1, n-1)]) + ">")
+			if inner := withoutTypeArguments(rest[1:max(1, n-1)]); strings.Contains(inner, " as ") {
+				current.WriteString("<" + inner + ">")
+			} else {
+				current.WriteString(inner) // only v0 brackets a type without a trait
+			}
 		case strings.HasPrefix(rest, "::"):
 			finish()
 			rest, atStart = rest[2:], true

@@ -22,6 +22,7 @@ import (
 
 const (
 	addressFile, portFile, keyFile = "address.json", "port", "owner.nk"
+	busDir, unfinishedFile         = "bus", "bus.unfinished"
 	// minFreeSpace is what starting the stores and counting a crash may write.
 	// Pebble cannot recover from a full disk in the middle of that.
 	minFreeSpace = 16 << 20
@@ -64,7 +65,10 @@ func (s *Site) host(ctx context.Context, port int, job Job) error {
 	if port, err = s.choosePort(port); err != nil {
 		return err
 	}
-	server, err := startServer(s.path("bus"), port, public, s.Log)
+	if err := s.prepareBus(); err != nil {
+		return err
+	}
+	server, err := startServer(s.path(busDir), port, public, s.Log)
 	if err != nil {
 		return err
 	}
@@ -76,6 +80,9 @@ func (s *Site) host(ctx context.Context, port int, job Job) error {
 	defer nc.Close()
 	conn, err := bus.Provision(context.WithoutCancel(ctx), nc, 1)
 	if err != nil {
+		return err
+	}
+	if err := atomicfile.Remove(s.path(unfinishedFile)); err != nil {
 		return err
 	}
 	address := Address{URL: server.ClientURL(), Credentials: s.path(keyFile), ServerID: server.ID(), PID: os.Getpid()}
@@ -99,6 +106,19 @@ func (s *Site) host(ctx context.Context, port int, job Job) error {
 	stopServices()
 	<-stopped
 	return err
+}
+
+// prepareBus starts over if the first host was killed while it made the
+// streams. The server would take a half-written stream for made, and then lose
+// it at each restart. Nothing has been published while the mark exists.
+func (s *Site) prepareBus() error {
+	if _, err := os.Stat(s.path(unfinishedFile)); err == nil {
+		return os.RemoveAll(s.path(busDir))
+	}
+	if _, err := os.Stat(s.path(busDir)); errors.Is(err, fs.ErrNotExist) {
+		return atomicfile.Copy(s.path(unfinishedFile), &bytes.Buffer{})
+	}
+	return nil
 }
 
 // ownerKey returns the directory's one credential, which is made at first use.

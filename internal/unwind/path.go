@@ -18,6 +18,9 @@ type path struct {
 	pushes *push
 	// called says that the path assumes that some call returned.
 	called bool
+	// pointer holds the address that was last loaded, and so where a jump through it leads.
+	pointer x86asm.Arg
+	pointee addr.Runtime
 }
 
 // push is a word that the path has put on the stack and not yet taken off.
@@ -70,12 +73,19 @@ func (p path) successors(space Space, inst *x86asm.Inst, paths []path) []path {
 	case inst.Op == x86asm.CALL:
 		p.called = true
 		goTo(next)
+	case inst.Op == x86asm.JMP && inst.Args[0] == p.pointer:
+		goTo(p.pointee)
 	case inst.Op == x86asm.JMP:
 		goTo(branchTarget(space, inst, next))
 	case relative:
 		goTo(branchTarget(space, inst, next))
 		goTo(next)
 	default:
+		if operand, _ := inst.Args[1].(x86asm.Mem); inst.Op == x86asm.LEA && operand.Base == x86asm.RIP {
+			p.pointer, p.pointee = inst.Args[0], next+addr.Runtime(int32(operand.Disp))
+		} else if inst.Args[0] == p.pointer {
+			p.pointer = nil
+		}
 		p.execute(space, inst)
 		if _, known := p.regs.Get(cfi.RSP); known {
 			goTo(next)

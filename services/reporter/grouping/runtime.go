@@ -33,6 +33,7 @@ var (
 	// The C library's internals, and those of its functions that crashes run through.
 	libcName = regexp.MustCompile(`^(__|_(IO|int|dl|nl|itoa|mid|exit)|(` +
 		`abort|raise|gsignal|t?g?kill|exit|syscall|clone3?|start_thread|pthread_\w+|libc_start_\w+|call_init|` +
+		`clock_\w+|gettimeofday|time|getcpu|(u|nano)?sleep|pause|sigsuspend|p?(poll|select|read|write)|epoll_p?wait|wait(pid|4)?|accept4?|recv(from|msg)?|` +
 		`(m|c|re|v|aligned_)alloc|c?free|(posix_)?memalign|malloc_\w+|(unlink|munmap|mremap)_chunk|sysmalloc|tcache_\w+|get_meta|nontrivial_free|` +
 		`w?mem(cpy|move|set|cmp|r?chr|mem|pcpy)|bcmp|bzero|(str|stp|wcs)n?(cpy|cat|len|cmp|casecmp|dup)|str(r?chr|chrnul|str|c?spn|pbrk|tok|tok_r|sep|tou?l?l|tod)|ato(i|l|ll|f)|` +
 		`v?(f|s|sn|as|d)?(printf|scanf)|printf_core|f?puts|f(open|close|read|write|flush|gets|getc|putc|seek|tell)|getenv|qsort(_r)?|msort_with_tmp|bsearch` +

@@ -1,0 +1,116 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/stackyard/stackyard/internal/testprog"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// runCorpus crashes each bug by each route, and returns the bugs' names.
+func runCorpus(y *yard, program string) []string {
+	names := testprog.Run(y.t, "", program, "--list")
+	y.do("run", "--service", "bugs", "--", "sh", "-c", `for bug in $1; do for route in 0 1 2; do "$0" $bug $route; done; done`, program, names)
+	return strings.Fields(names)
+}
+
+func eachBugTimes(names []string, n uint64) map[string]uint64 {
+	want := map[string]uint64{}
+	for _, name := range names {
+		want["bug_"+name] = n
+	}
+	return want
+}
+
+func TestCorpusGivesOneIssueForEachBug(t *testing.T) {
+	t.Parallel()
+	for name, compilers := range map[string][]string{"gcc": {"g++"}, "gcc and clang": {"g++", "clang++"}} {
+		t.Run(name, func(t *testing.T) {
+			y := newYard(t)
+			var names []string
+			for _, compiler := range compilers {
+				for _, level := range []string{"-O0", "-O2"} {
+					names = runCorpus(y, bugs(t, compiler, level))
+				}
+			}
+			if diff := cmp.Diff(eachBugTimes(names, uint64(6*len(compilers))), y.counts()); diff != "" || len(names) != 19 {
+				t.Errorf("%d bugs; occurrences by culprit (-want +got):\n%s", len(names), diff)
+			}
+		})
+	}
+}
+
+func TestCorpusGroupsInStaticBuild(t *testing.T) {
+	t.Parallel()
+	y := newYard(t)
+	names := runCorpus(y, testprog.Compile(t, "g++", "corpus/bugs.cc", "-g", "-O2", "-pthread", "-static"))
+	if diff := cmp.Diff(eachBugTimes(names, 3), y.counts()); diff != "" {
+		t.Errorf("occurrences by culprit (-want +got):\n%s", diff)
+	}
+}
+
+func TestAnotherProgramGroups(t *testing.T) {
+	t.Parallel()
+	const abort, uncaught, null = events.Cause_CAUSE_ABORT, events.Cause_CAUSE_UNCAUGHT_EXCEPTION, events.Cause_CAUSE_NULL_DEREFERENCE
+	type outcome struct {
+		Culprit            string
+		Cause              events.Cause
+		Exception, Message string
+	}
+	cases := map[string]outcome{
+		"audit":              {"bank::audit", abort, "", ""},
+		"balance_int":        {"bank::Account::balance", null, "", ""},
+		"balance_long":       {"bank::Account::balance", null, "", ""},
+		"less":               {"bank::Account::operator<", null, "", ""},
+		"free":               {"bank::Account::free", null, "", ""},
+		"close_books":        {"bank::close_books", abort, "", ""},
+		"open_books":         {"bank::open_books", abort, "", ""},
+		"parse_amount":       {"bank::parse_amount", uncaught, "std::invalid_argument", "not a number"},
+		"withdraw":           {"bank::withdraw", uncaught, "Overdrawn", "by 12 cents"},
+		"withdraw_in_thread": {"bank::withdraw", uncaught, "Overdrawn", "by 12 cents"},
+		"nth_entry":          {"bank::nth_entry", uncaught, "std::out_of_range", "vector::_M_range_check: __n (which is 5) >= this->size() (which is 2)"},
+		"throw_code":         {"bank::throw_code", uncaught, "int", ""},
+		"settle":             {"bank::settle", null, "", ""},
+		"forward_failure":    {"bank::forward_failure", uncaught, "Overdrawn", "by 12 cents"},
+		"give_in":            {"bank::give_in", abort, "Overdrawn", "by 12 cents"},
+		"after_recovery":     {"bank::after_recovery", abort, "", ""},
+	}
+	y := newYard(t)
+	ids := map[string]string{}
+	for _, build := range [][]string{{"g++", "-O0"}, {"g++", "-O2"}, {"clang++", "-O2"}, {"g++", "-O1", "-static"}} {
+		program := testprog.Compile(t, build[0], "programs/ledger.cc", append([]string{"-g", "-pthread"}, build[1:]...)...)
+		for name, want := range cases {
+			issue := y.crash(program, name)
+			o := issue.Latest
+			if diff := cmp.Diff(want, outcome{issue.Culprit, o.Cause, o.ExceptionType, o.Message}); diff != "" {
+				t.Errorf("%v %s (-want +got):\n%s%q", build, name, diff, functions(o.Stacks[0]))
+			}
+			if id, seen := ids[want.Culprit]; seen && id != issue.Id {
+				t.Errorf("%v %s is another issue than before", build, name)
+			}
+			ids[want.Culprit] = issue.Id
+		}
+	}
+}
+
+func TestRustClosureIsItsFunction(t *testing.T) {
+	t.Parallel()
+	y := newYard(t)
+	for _, flags := range [][]string{{"-g", "-O"}, {"-g", "-O", "-Csymbol-mangling-version=v0"}} {
+		issue := y.crash(testprog.Compile(t, "rustc", "programs/unsafe_sum.rs", flags...))
+		if issue.Culprit != "unsafe_sum::Table::sum" || issue.Latest.Signal.Address != 8 {
+			t.Errorf("%v: %s at %#x", flags, issue.Title, issue.Latest.Signal.Address)
+		}
+	}
+}
+
+func TestIssueIDIsTheSameEverywhere(t *testing.T) {
+	t.Parallel()
+	// Users keep these IDs, so a change here refiles their issues.
+	if id := newYard(t).crash(bugs(t, "g++", "-O2"), "null_read", "0").Id; id != "dd1cdeecc2dce10b" {
+		t.Errorf("the ID is now %s", id)
+	}
+}

@@ -1,0 +1,32 @@
+#!/bin/sh
+# Crashes a few programs under Stackyard. `make demo` runs it from the repository's root.
+set -eu
+rm -rf .demo
+mkdir .demo
+export STACKYARD_DATA_DIR=.demo/data
+
+# show STATUS COMMAND... prints a command and runs it. It must exit with STATUS.
+show() {
+  expected=$1 status=0
+  shift
+  printf '\n$ %s\n' "$*"
+  "$@" 2>&1 || status=$?
+  [ "$status" = "$expected" ]
+}
+
+g++ -g -O2 -pthread testdata/corpus/bugs.cc -o .demo/store
+show 139 ./stackyard run -- .demo/store readonly_write 0
+show 134 ./stackyard run -- .demo/store throw_parse 1
+show 139 ./stackyard run -- .demo/store mutual_recurse 2
+
+printf '\nThe first bug again, by another route:\n'
+show 139 ./stackyard run -- .demo/store readonly_write 2
+
+printf '\nA stripped program, whose debug file comes later:\n'
+gcc -g -O2 -pthread testdata/programs/faults.c -o .demo/worker.debug
+strip -o .demo/worker .demo/worker.debug
+show 139 ./stackyard run -- .demo/worker strlen
+show 0 ./stackyard symbols upload .demo/worker.debug
+
+show 0 ./stackyard issues list
+printf '\nFor more of an issue:  ./stackyard issues show --data-dir %s ID\n' "$STACKYARD_DATA_DIR"

@@ -1,0 +1,132 @@
+// One way to die in each fault_<name> function. Usage: faults NAME [ARG]
+#define _GNU_SOURCE
+#undef NDEBUG
+#include <assert.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NOINLINE __attribute__((noinline))
+
+volatile long sink;
+int *volatile null;
+const char *argument;
+const int limits[4] = {1, 2, 3, 4};
+
+NOINLINE void fault_null(void) { *null = 1; }
+NOINLINE void fault_member(void) { sink = null[100]; }
+NOINLINE void fault_global(void) { null = (int *)limits; null[2] = 0; }
+NOINLINE void fault_wild(void) { null = (int *)0x123456789000; *null = 1; }
+NOINLINE void fault_noncanonical(void) { null = (int *)0xdeadbeefdeadbeef; sink = *null; }
+NOINLINE void fault_guard(void) { null = mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); sink = *null; }
+NOINLINE void fault_data_jump(void) { null = (int *)&sink; ((void (*)(void))null)(); sink++; }
+NOINLINE void fault_null_call(void) { ((void (*)(void))null)(); sink++; }
+NOINLINE void fault_breakpoint(void) { __asm__ volatile("int3"); }
+NOINLINE void fault_illegal(void) { __asm__ volatile(".byte 0x06"); }
+NOINLINE void fault_raise(void) { raise(SIGSEGV); sink++; }
+NOINLINE void fault_abort(void) { if (!sink) abort(); }
+NOINLINE void fault_assert(void) { assert(sink == 42); }
+NOINLINE void fault_strlen(void) { sink = strlen((char *)null); }
+NOINLINE void fault_vdso(void) { clock_gettime(CLOCK_MONOTONIC_COARSE, (struct timespec *)(null + 2)); sink++; }
+
+NOINLINE long fault_recursion(long depth) {
+  volatile char frame[64];
+  frame[0] = 1;
+  return depth < 0 ? 0 : fault_recursion(depth + 1) + frame[0];
+}
+
+NOINLINE void fault_huge_frame(void) {
+  volatile char frame[256 << 20];
+  frame[sink] = 1;
+}
+
+// The code that faults belongs to no module.
+NOINLINE void fault_jit(void) {
+  static const unsigned char store_to_null[] = {0x31, 0xc0, 0x89, 0x00, 0xc3};
+  void *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ((void (*)(void))memcpy(code, store_to_null, sizeof store_to_null))();
+  sink++;
+}
+
+static void on_alt_stack(int sig, void (*handler)(int)) {
+  static char stack[1 << 16];
+  sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, 0);
+  sigaction(sig, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK | SA_RESETHAND}, 0);
+}
+
+NOINLINE void raise_again(int sig) { raise(sig); sink++; }
+NOINLINE void abort_in_handler(int sig) { if (sig) abort(); }
+NOINLINE void fault_in_handler(int sig) { *null = sig; }
+static sigjmp_buf recovered;
+NOINLINE void recover(int sig) { siglongjmp(recovered, sig); }
+
+static void *idle(void *name) {
+  prctl(PR_SET_NAME, name);
+  __sync_fetch_and_add(&sink, 1);
+  for (;;) pause();
+}
+
+static void start_threads(long count, const char *name) {
+  pthread_attr_t small;
+  pthread_attr_init(&small);
+  pthread_attr_setstacksize(&small, 64 << 10);
+  for (long i = 0; i < count; i++)
+    if (pthread_create(&(pthread_t){0}, &small, idle, (void *)name)) exit(3);
+  while (sink < count) usleep(1000);
+}
+
+static void *outlive_main(void *unused) {
+  usleep(100000);
+  fault_null();
+  return unused;
+}
+
+NOINLINE int dispatch(const char *name) {
+#define ON(word, ...) if (!strcmp(name, #word)) { __VA_ARGS__; sink++; return 0; }
+  ON(null, fault_null())
+  ON(member, fault_member())
+  ON(global, fault_global())
+  ON(wild, fault_wild())
+  ON(noncanonical, fault_noncanonical())
+  ON(guard, fault_guard())
+  ON(data_jump, fault_data_jump())
+  ON(null_call, fault_null_call())
+  ON(breakpoint, fault_breakpoint())
+  ON(illegal, fault_illegal())
+  ON(raise, fault_raise())
+  ON(abort, fault_abort())
+  ON(assert, fault_assert())
+  ON(strlen, fault_strlen())
+  ON(vdso, fault_vdso())
+  ON(recursion, sink = fault_recursion(0))
+  ON(huge_frame, fault_huge_frame())
+  ON(jit, fault_jit())
+  ON(in_handler, signal(SIGUSR1, fault_in_handler); raise(SIGUSR1))
+  ON(raised_again, on_alt_stack(SIGSEGV, raise_again); fault_member())
+  ON(handler_aborts, on_alt_stack(SIGSEGV, abort_in_handler); fault_member())
+  ON(handled_recursion, on_alt_stack(SIGSEGV, abort_in_handler); sink = fault_recursion(0))
+  ON(no_room_for_handler, signal(SIGSEGV, raise_again); sink = fault_recursion(0))
+  ON(recovers, signal(SIGSEGV, recover); if (!sigsetjmp(recovered, 1)) fault_null())
+  ON(recovers_then_aborts, signal(SIGSEGV, recover); if (!sigsetjmp(recovered, 1)) fault_null(); fault_abort())
+  ON(threads, start_threads(atol(argument), "idler"); fault_null())
+  ON(named, prctl(PR_SET_NAME, argument); __assert_fail(argument, "f.c", 1, "f"))
+  ON(main_left, pthread_create(&(pthread_t){0}, 0, outlive_main, 0); pthread_exit(0))
+  ON(undumpable, prctl(PR_SET_DUMPABLE, 0); fault_null())
+  ON(after_command, if (system(argument)) exit(3); fault_null())
+  return 2;
+}
+
+int main(int argc, char **argv) {
+  argument = argv[argc - 1];
+  int status = dispatch(argv[1]);
+  sink++;
+  return status;
+}
