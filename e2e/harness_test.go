@@ -65,6 +65,31 @@ func newRaceYard(t testing.TB) *yard {
 	return y
 }
 
+// inOwnNamespace reports whether this is the test's run in a new namespace. If
+// not, it has just run the test again in one.
+func inOwnNamespace(t *testing.T, flag uintptr) bool {
+	const marker = "STACKYARD_TEST_IN_NAMESPACE"
+	if os.Getenv(marker) != "" {
+		return true
+	}
+	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), marker+"=1"), &syscall.SysProcAttr{Unshareflags: flag}
+	if os.Geteuid() != 0 {
+		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	switch out, err := cmd.CombinedOutput(); {
+	case len(out) == 0:
+		testprog.Missing(t, "the right to make namespaces")
+	case err != nil:
+		t.Errorf("%v\n%s", err, out)
+	case !bytes.Contains(out, []byte("--- PASS")):
+		t.Skipf("%s", out)
+	}
+	return false
+}
+
 // sharedDir returns a directory that any user can write.
 func sharedDir(t testing.TB) string {
 	dir := t.TempDir()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -111,31 +112,30 @@ func TestWhatCannotBeTracedIsStillCounted(t *testing.T) {
 
 func TestFullDisk(t *testing.T) {
 	t.Parallel()
-	y := newYard(t)
+	if !inOwnNamespace(t, syscall.CLONE_NEWNS) {
+		return
+	}
+	y, elsewhere := newYard(t), t.TempDir()
+	y.env = []string{"TMPDIR=" + elsewhere}
 	check(t, os.Mkdir(y.dir, 0o700))
-	y.env = []string{"TMPDIR=" + t.TempDir()}
-	// The disk is a small tmpfs in a mount namespace of the test's own.
-	cmd := y.wrapped("sh", "-c", `
-		mount -t tmpfs -o size=64m tmpfs "$STACKYARD_DATA_DIR" || exit 77
-		"$0" run -- "$1" null 2>/dev/null
-		cat /dev/zero >"$STACKYARD_DATA_DIR/filler" 2>/dev/null
-		"$0" run -- "$1" null; echo "run exits $?"
-		"$0" issues list; echo "list exits $?"
-		rm "$STACKYARD_DATA_DIR/filler"
-		"$0" issues list --json`, y.binary, faults(t))
-	cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
-	if os.Geteuid() != 0 {
-		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
-		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	check(t, syscall.Mount("tmpfs", y.dir, "tmpfs", 0, "size=64m"))
+	defer func() { check(t, syscall.Unmount(y.dir, syscall.MNT_DETACH)) }()
+	y.run(faults(t), "null")
+	filler := filepath.Join(y.dir, "filler")
+	if err := os.WriteFile(filler, make([]byte, 64<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk: %v", err)
 	}
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); err != nil && stdout.Len() == 0 {
-		testprog.Missing(t, "a mount namespace")
+	r := y.run(faults(t), "null")
+	if wantText(t, r.stderr, "no space left on device", "it waits in "+elsewhere, "null dereference", "faults+0x"); r.status != 139 {
+		t.Errorf("run exits %d", r.status)
 	}
-	wantText(t, stderr.String(), "no space left on device", "it waits in "+strings.TrimPrefix(y.env[0], "TMPDIR="), "null dereference", "faults+0x")
-	wantText(t, stdout.String(), "run exits 139", "list exits 1", `"count":"2"`)
+	if r := y.do("issues", "list"); r.status != 1 || !strings.Contains(r.stderr, "no space left on device") {
+		t.Errorf("issues list: %+v", r)
+	}
+	check(t, os.Remove(filler))
+	if count := y.onlyIssue().Count; count != 2 {
+		t.Errorf("with room again, the count is %d", count)
+	}
 }
 
 func TestEditedSourceIsNotShown(t *testing.T) {

@@ -223,9 +223,10 @@ func (m *lineMachine) emit() {
 	lines := m.table.Lines
 	switch last := len(lines) - 1; {
 	case last < m.first:
-		m.table.Lines, m.opening = append(lines, m.row), m.row
+		m.opening = m.row
+		m.table.Lines = append(m.table.Lines, m.row)
 	case m.row.Address > lines[last].Address:
-		m.table.Lines = append(lines, m.row)
+		m.table.Lines = append(m.table.Lines, m.row)
 	case m.row.Address == lines[last].Address:
 		lines[last] = m.row
 	}

@@ -14,7 +14,7 @@ const maxLengthPower = 16
 
 // Mangled reports whether a symbol is one of C++ or Rust.
 func Mangled(symbol string) bool {
-	return strings.HasPrefix(symbol, "_Z") || strings.HasPrefix(symbol, "_R") && len(symbol) > 2 && strings.Contains("CMXYNIB", symbol[2:3])
+	return strings.HasPrefix(symbol, "_Z") || strings.HasPrefix(symbol, "_R") && len(symbol) > 2 && strings.ContainsAny(symbol[2:3], "CMXYNIB")
 }
 
 // Demangle returns a symbol as its source spells it. Any other text is returned as it is.

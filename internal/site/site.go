@@ -185,7 +185,7 @@ func (s *Site) Stay(ctx context.Context, port int, ready func(Address)) error {
 		}
 		defer lock.Close()
 	}
-	return s.host(ctx, port, func(ctx context.Context, conn *bus.Conn) error {
+	return s.host(ctx, port, func(ctx context.Context, _ *bus.Conn) error {
 		address, err := s.readAddress()
 		if err != nil {
 			return err

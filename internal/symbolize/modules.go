@@ -54,9 +54,9 @@ func (t *Tool) load(ctx context.Context, name string, m *module) error {
 			return err
 		}
 		// A debug link is followed from where the file really is.
-		real, _ := filepath.EvalSymlinks(name) // it was just opened
-		real, _ = filepath.Abs(real)
-		set = symfile.Gather(file.ID, real, source, file)
+		resolved, _ := filepath.EvalSymlinks(name) // it was just opened
+		resolved, _ = filepath.Abs(resolved)
+		set = symfile.Gather(file.ID, resolved, source, file)
 	}
 	defer set.Close()
 	for _, problem := range slices.Concat(disk.Refused, set.Problems) {

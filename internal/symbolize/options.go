@@ -95,7 +95,7 @@ func Parse(args []string) (*Options, error) {
 			value, args = args[0], args[1:]
 		case set == nil && len(arg) > 2 && arg[1] == 'e':
 			set, value = o.valueFlag("e"), arg[2:]
-		case set == nil && len(arg) > 2 && strings.Contains("afipCs", arg[1:2]) && strings.Contains("afipCse", arg[2:3]): // grouped, as in -Cfe FILE
+		case set == nil && len(arg) > 2 && strings.ContainsAny(arg[1:2], "afipCs") && strings.ContainsAny(arg[2:3], "afipCse"): // grouped, as in -Cfe FILE
 			args = slices.Concat([]string{arg[:2], "-" + arg[2:]}, args)
 			continue
 		case set == nil:

@@ -141,8 +141,8 @@ func (s *Set) followAltLink(debugPath string) {
 	if id == "" {
 		return
 	}
-	if real, err := filepath.EvalSymlinks(debugPath); err == nil && !filepath.IsAbs(path) {
-		path = filepath.Join(filepath.Dir(real), path)
+	if resolved, err := filepath.EvalSymlinks(debugPath); err == nil && !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(resolved), path)
 	}
 	s.Alt = s.need(Want{ID: id, Paths: []string{path, filepath.Join(filepath.Dir(debugPath), filepath.Base(path))}})
 	if s.Alt != nil {

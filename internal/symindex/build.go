@@ -53,7 +53,7 @@ type builder struct {
 	functionRef map[function]functionRef
 	// executable lists the module's code, sorted.
 	executable []dwarf.Range
-	// loose holds blocks of lines that belong to no function. Those of functions outrank them.
+	// loose holds blocks outside the ranges of any function. Those inside outrank them.
 	loose    []block
 	problems []string
 	unlisted int

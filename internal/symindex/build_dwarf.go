@@ -122,7 +122,7 @@ func (d *dwarfBuilder) functionRanges(c *dwarf.Cursor) []dwarf.Range {
 func (d *dwarfBuilder) openFunction(c *dwarf.Cursor) {
 	opened := openScope{depth: c.Depth, isFunction: true, first: len(d.intervals)}
 	for _, r := range d.functionRanges(c) {
-		if !covered(d.executable, r.Start) || r.End-r.Start > maxBlockSize || d.lines.discarded(r.Start) {
+		if !d.isLive(r) {
 			continue
 		}
 		if d.described = append(d.described, r); d.claimed[r] {
@@ -174,21 +174,42 @@ func (d *dwarfBuilder) addVariable(c *dwarf.Cursor) {
 func (d *dwarfBuilder) closeScopes(depth int) {
 	for last := len(d.open) - 1; last >= 0 && d.open[last].depth >= depth; last-- {
 		if s := d.open[last]; s.isFunction && s.scope != 0 {
-			d.addBlocks(s.scope, d.intervals[s.first:][:s.own], d.intervals[s.first+s.own:])
+			d.addFunctionBlocks(s.scope, d.intervals[s.first:][:s.own], d.intervals[s.first+s.own:])
 			d.intervals = d.intervals[:s.first]
 		}
 		d.open = d.open[:last]
 	}
 }
 
-// addBlocks makes a block of each range of a function.
-func (d *dwarfBuilder) addBlocks(root scopeRef, own, inlined []interval) {
-	byStart := func(a, b interval) int { return cmp.Compare(a.Start, b.Start) }
-	slices.SortFunc(own, byStart)
-	slices.SortFunc(inlined, byStart)
-	d.active = d.active[:0]
+func (d *dwarfBuilder) addFunctionBlocks(root scopeRef, own, inlined []interval) {
+	slices.SortFunc(inlined, func(a, b interval) int { return cmp.Compare(a.Start, b.Start) })
+	d.ranges = d.ranges[:0]
 	for _, r := range own {
-		k := d.openBlock(r.Range)
+		d.ranges = append(d.ranges, r.Range)
+	}
+	code := union(d.ranges)
+	d.blocks = d.appendBlocks(d.blocks, root, code, inlined)
+
+	// DWARF 2 gives a function one range, so calls inlined into its cold part lie outside.
+	var outside []dwarf.Range
+	for _, r := range inlined {
+		if !covered(code, r.Start) && d.isLive(r.Range) {
+			outside = append(outside, r.Range)
+		}
+	}
+	outside = union(outside)
+	d.loose, d.described = d.appendBlocks(d.loose, root, outside, inlined), append(d.described, outside...)
+}
+
+func (d *dwarfBuilder) isLive(r dwarf.Range) bool {
+	return covered(d.executable, r.Start) && r.End-r.Start <= maxBlockSize && !d.lines.discarded(r.Start)
+}
+
+// appendBlocks makes a block of each range of a function. Both lists are sorted.
+func (d *dwarfBuilder) appendBlocks(blocks []block, root scopeRef, code []dwarf.Range, inlined []interval) []block {
+	d.active = d.active[:0]
+	for _, r := range code {
+		k := d.openBlock(r)
 		d.addRows(&k, &d.functions[d.scopes[root].function])
 		// Scopes are numbered in the order of their entries, so the highest one
 		// that covers an address is the innermost. active is sorted by scope.
@@ -203,7 +224,7 @@ func (d *dwarfBuilder) addBlocks(root scopeRef, own, inlined []interval) {
 			for len(d.active) > 0 && d.active[len(d.active)-1].End <= at {
 				d.active = d.active[:len(d.active)-1]
 			}
-			innermost := r
+			innermost := interval{r, root}
 			if len(d.active) > 0 {
 				innermost = d.active[len(d.active)-1]
 			}
@@ -212,6 +233,7 @@ func (d *dwarfBuilder) addBlocks(root scopeRef, own, inlined []interval) {
 				at = min(at, inlined[0].Start)
 			}
 		}
-		d.blocks = append(d.blocks, d.closeBlock(k))
+		blocks = append(reserve(blocks, 1), d.closeBlock(k))
 	}
+	return blocks
 }

@@ -88,15 +88,15 @@ func Run(t testing.TB, dir, tool string, args ...string) string {
 	return string(out)
 }
 
-// Once returns the path of a file that make writes, once for each key. Tests must not change it.
-func Once(t testing.TB, key, name string, make func(path string) *exec.Cmd) string {
+// Once returns the path of a file that a command writes, once for each key. Tests must not change it.
+func Once(t testing.TB, key, name string, command func(path string) *exec.Cmd) string {
 	t.Helper()
 	path := filepath.Join(buildDir, fmt.Sprintf("%x", sha256.Sum256([]byte(key)))[:12], name)
 	build, _ := builds.LoadOrStore(path, sync.OnceValue(func() error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
 		}
-		cmd := make(path)
+		cmd := command(path)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 		}
