@@ -11,8 +11,9 @@ FUZZTIME ?= 20s
 build:
 	CGO_ENABLED=0 go build -o stackyard ./cmd/stackyard
 
+# Property tests are seeded, so that a failure repeats.
 test:
-	go test -race -timeout 20m ./...
+	RAPID_SEED=1 go test -race -timeout 20m ./...
 
 bench:
 	go test -run '^$$' -bench . -benchtime 1x -timeout 60m ./e2e

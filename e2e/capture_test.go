@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -232,6 +233,38 @@ func TestHandledFaultsAreNoCrashes(t *testing.T) {
 	}
 	if _, err := os.Stat(y.dir); err == nil {
 		t.Error("programs that exit cleanly made the data directory")
+	}
+}
+
+func TestEachDeathCountsOnce(t *testing.T) {
+	t.Parallel()
+	for line, want := range map[string]map[string]uint64{
+		// Wrappers that raise their child's signal again.
+		`timeout 60 timeout 60 "$0" null; timeout 60 "$0" assert`: {"fault_null": 1, "fault_assert": 1},
+		// A parent that has a reason of its own.
+		`"$0" abort_after "$0 abort"`: {"fault_abort": 2},
+		// One signal to the whole group.
+		`exec setsid "$0" group 4`: {"fault_group": 5},
+	} {
+		y := newYard(t)
+		y.run("sh", "-c", line, faults(t))
+		if diff := cmp.Diff(want, y.counts()); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", line, diff)
+		}
+	}
+}
+
+func TestFirstProcessOfANamespace(t *testing.T) {
+	t.Parallel()
+	if exec.Command(testprog.Tool(t, "unshare"), "-Urpf", "true").Run() != nil {
+		testprog.Missing(t, "the right to make namespaces")
+	}
+	y := newYard(t)
+	for args, threads := range map[string]int{"null": 1, "threads 3": 4, "main_left": 1, "breakpoint": 1} {
+		issue := y.crash(append([]string{"unshare", "-Urpf", faults(t)}, strings.Fields(args)...)...)
+		if !strings.HasPrefix(issue.Culprit, "fault_") || len(issue.Latest.Stacks) != threads {
+			t.Errorf("%s: %s, with %d threads", args, issue.Title, len(issue.Latest.Stacks))
+		}
 	}
 }
 

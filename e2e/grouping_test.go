@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,6 +76,10 @@ func TestAnotherProgramGroups(t *testing.T) {
 		"throw_code":         {"bank::throw_code", uncaught, "int", ""},
 		"settle":             {"bank::settle", null, "", ""},
 		"forward_failure":    {"bank::forward_failure", uncaught, "Overdrawn", "by 12 cents"},
+		"own_terminate":      {"bank::withdraw", uncaught, "Overdrawn", "by 12 cents"},
+		"pure":               {"bank::Base::Base", events.Cause_CAUSE_PURE_VIRTUAL_CALL, "", ""},
+		"reserve":            {"bank::reserve", uncaught, "std::bad_alloc", ""},
+		"read_date":          {"bank::read_date", null, "", ""},
 		"give_in":            {"bank::give_in", abort, "Overdrawn", "by 12 cents"},
 		"after_recovery":     {"bank::after_recovery", abort, "", ""},
 	}
@@ -83,6 +88,9 @@ func TestAnotherProgramGroups(t *testing.T) {
 	for _, build := range [][]string{{"g++", "-O0"}, {"g++", "-O2"}, {"clang++", "-O2"}, {"g++", "-O1", "-static"}} {
 		program := testprog.Compile(t, build[0], "programs/ledger.cc", append([]string{"-g", "-pthread"}, build[1:]...)...)
 		for name, want := range cases {
+			if name == "pure" && slices.Contains(build, "-static") {
+				continue // gcc leaves the handler out, so this is a null call
+			}
 			issue := y.crash(program, name)
 			o := issue.Latest
 			if diff := cmp.Diff(want, outcome{issue.Culprit, o.Cause, o.ExceptionType, o.Message}); diff != "" {
@@ -103,6 +111,18 @@ func TestRustClosureIsItsFunction(t *testing.T) {
 		issue := y.crash(testprog.Compile(t, "rustc", "programs/unsafe_sum.rs", flags...))
 		if issue.Culprit != "unsafe_sum::Table::sum" || issue.Latest.Signal.Address != 8 {
 			t.Errorf("%v: %s at %#x", flags, issue.Title, issue.Latest.Signal.Address)
+		}
+	}
+}
+
+func TestGoCrashIsBlamedOnTheFault(t *testing.T) {
+	t.Parallel()
+	for _, flags := range []string{"-ldflags=", "-ldflags=-s -w"} {
+		y := newYard(t)
+		y.env = []string{"GOTRACEBACK=crash"}
+		issue := y.crash(testprog.Compile(t, "go", "programs/recovers.go", flags), "die")
+		if stack := issue.Latest.Stacks[0]; issue.Culprit != "main.first" || stack.End != events.StackEnd_STACK_END_ROOT {
+			t.Errorf("%s: %s, %v: %q", flags, issue.Title, stack.End, functions(stack))
 		}
 	}
 }

@@ -136,15 +136,18 @@ func TestUnderAnInteractiveShell(t *testing.T) {
 	go func() { _, _ = io.Copy(&shell.stdout, terminal) }()
 	// What is awaited is never what was typed, which the terminal echoes.
 	for _, step := range [][2]string{
+		{`loop() { for i in 1 2; do stackyard run -- sh -c "echo turn-$i; exec sleep 600"; done; }; loop` + "\n", "turn-1"},
+		{"\x03", "^C"},
+		{"echo status=$?\n", "status=130"},
 		{`stackyard run -- sh -c 'test -t 0 -a -t 1 -a -t 2 && echo tty$((1+1)); while read word; do echo got-$word; done'` + "\n", "tty2"},
 		{"\x1a", "Stopped"},
 		{"echo stopped=$?; fg\n", "stopped=148"},
 		{"again\n", "got-again"},
-		{"\x03", "^C"},
-		{"echo status=$?\n", "status=130"},
+		{"\x04", ""},
+		{"echo status=$?\n", "status=0"},
 		{"stackyard run -- " + faults(t) + " null; echo crash=$?\n", "crash=139"},
 	} {
-		if step[1] == "status=130" {
+		if strings.HasPrefix(step[1], "status=") {
 			eventually(t, "the job to end", func() bool { return len(children(shell.Process.Pid)) == 0 })
 		}
 		_, err := terminal.WriteString(step[0])

@@ -75,13 +75,35 @@ type Row struct {
 	Function addr.ELF
 	// SignalFrame says that the caller was interrupted, and made no call.
 	SignalFrame bool
+	// Injected says the same of an ordinary function that a signal handler made the thread enter.
+	Injected bool
+	// End is set if there is no way to a caller.
+	End End
 
 	returnColumn uint64
 	rules
 }
 
-// Outermost reports whether the function declares that it has no caller.
-func (r *Row) Outermost() bool { return r.registers[r.returnColumn].kind == ruleUndefined }
+// End is why a function leads to no caller.
+type End uint8
+
+// The ends of a stack.
+const (
+	// Root is a thread's first function.
+	Root End = 1 + iota
+	// StackSwitch is a function whose caller is on another stack.
+	StackSwitch
+)
+
+// LastRow returns the row of a function that leads to no caller.
+func LastRow(function addr.ELF, end End) *Row { return &Row{Function: function, End: end} }
+
+// FixedRow returns the row of a function that has pushed frameSize bytes since it was called.
+func FixedRow(function addr.ELF, frameSize int64) *Row {
+	row := &Row{Function: function, returnColumn: uint64(RIP), rules: rules{cfaRegister: uint64(RSP), cfaOffset: frameSize + 8}}
+	row.registers[RIP] = rule{kind: ruleAtOffset, operand: -8}
+	return row
+}
 
 // machine runs call-frame programs up to an address.
 type machine struct {
@@ -104,6 +126,9 @@ func (f *fde) row(pc addr.ELF) (*Row, error) {
 		if program.Failed {
 			return nil, errMalformed
 		}
+	}
+	if m.registers[f.returnColumn].kind == ruleUndefined {
+		return &Row{Function: f.start, End: Root, rules: m.rules}, nil
 	}
 	return &Row{Function: f.start, SignalFrame: f.signalFrame, returnColumn: f.returnColumn, rules: m.rules}, nil
 }

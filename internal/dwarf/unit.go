@@ -77,6 +77,9 @@ func (d *Data) readUnit(r *bytesio.Reader) (*Unit, error) {
 	return u, nil
 }
 
+// Version returns the unit's DWARF version.
+func (u *Unit) Version() int { return u.version }
+
 // HoldsTypes reports whether this is a type unit, which has no code.
 func (u *Unit) HoldsTypes() bool { return u.kind == unitType || u.kind == unitSplitType }
 

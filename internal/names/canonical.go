@@ -79,6 +79,7 @@ func canonicalScopes(rest string) string {
 		case qualifier.MatchString(rest):
 			n = 1 + strings.IndexAny(rest[1:]+" ", " :")
 		case strings.HasPrefix(rest, " ["), strings.HasPrefix(rest, " (."), strings.HasPrefix(rest, " <"): // a clone, or operator< <T>
+		case rest[0] == ')': // the end of that return type
 		case rest[0] == ' ': // all so far was the return type
 			current.Reset()
 			scopes, rest, atStart, inFunction = nil, rest[1:], true, false

@@ -7,9 +7,11 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
+	"sort"
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/bytesio"
+	"github.com/stackyard/stackyard/internal/cfi"
 	"github.com/stackyard/stackyard/internal/elffile"
 )
 
@@ -109,6 +111,8 @@ type Func struct {
 	Name       []byte
 	Line       uint32
 
+	flags                                       uint8
+	stackDeltas                                 uint32
 	table                                       *Table
 	unit, files, lines, inlineIndex, inlineTree uint32
 }
@@ -119,17 +123,56 @@ func (t *Table) Func(i int) Func {
 	start, at, end := index.U32(), index.U32(), index.U32()
 	r := bytesio.At(t.header, uint64(at)+4)
 	f := Func{table: t, Start: t.text + addr.ELF(start), End: t.text + addr.ELF(end), Name: bytesio.CStringAt(t.names, uint64(r.U32()))}
-	r.Skip(12) // args, deferreturn, pcsp
-	f.files, f.lines = r.U32(), r.U32()
+	r.Skip(8) // args, deferreturn
+	f.stackDeltas, f.files, f.lines = r.U32(), r.U32(), r.U32()
 	pcdataCount := uint64(r.U32())
 	f.unit, f.Line = r.U32(), r.U32()
-	r.Skip(3) // funcID, flag, padding
+	r.Skip(1) // funcID
+	f.flags = r.U8()
+	r.Skip(1)
 	funcdataCount := uint64(r.U8())
 	pcdata, funcdata := bytesio.At(r.Bytes(4*pcdataCount), 4*pcdataInlineIndex), bytesio.At(r.Bytes(4*funcdataCount), 4*funcdataInlineTree)
 	if f.inlineTree = funcdata.U32(); !funcdata.Failed && f.inlineTree != ^uint32(0) {
 		f.inlineIndex = pcdata.U32()
 	}
 	return f
+}
+
+// FuncAt returns the function that holds pc.
+func (t *Table) FuncAt(pc addr.ELF) (Func, bool) {
+	i := sort.Search(t.count, func(i int) bool { return t.Func(i).End > pc })
+	f := t.Func(i)
+	return f, i < t.count && f.Start <= pc
+}
+
+// Values of abi.FuncFlag.
+const (
+	flagTopFrame = 1 << iota
+	flagSPWrite
+)
+
+// Row returns how to find the function's caller from pc.
+func (f *Func) Row(pc addr.ELF) *cfi.Row {
+	switch name := string(f.Name); {
+	case f.flags&flagTopFrame != 0 && name != "runtime.sigtramp": // which returns to the kernel's frame
+		return cfi.LastRow(f.Start, cfi.Root)
+	case f.flags&flagSPWrite != 0:
+		return cfi.LastRow(f.Start, cfi.StackSwitch)
+	default:
+		row := cfi.FixedRow(f.Start, int64(ValueAt(f.runs(f.stackDeltas), pc)))
+		// A signal handler makes it look as if the interrupted instruction had called these.
+		row.Injected = name == "runtime.sigpanic" || name == "runtime.sigpanic0" || name == "runtime.asyncPreempt"
+		return row
+	}
+}
+
+// ValueAt returns the value that holds at pc, or -1.
+func ValueAt(runs []Run, pc addr.ELF) int32 {
+	i := sort.Search(len(runs), func(i int) bool { return runs[i].Start > pc })
+	if i == 0 {
+		return -1
+	}
+	return runs[i-1].Value
 }
 
 // Run says that a value holds from Start up to the next Run.

@@ -26,6 +26,7 @@ var causes = map[events.Cause]string{
 	events.Cause_CAUSE_ABORT:                 "abort",
 	events.Cause_CAUSE_ASSERTION:             "failed assertion",
 	events.Cause_CAUSE_UNCAUGHT_EXCEPTION:    "uncaught exception",
+	events.Cause_CAUSE_PURE_VIRTUAL_CALL:     "pure virtual call",
 	events.Cause_CAUSE_HEAP_CORRUPTION:       "heap corruption",
 	events.Cause_CAUSE_BUFFER_OVERFLOW:       "buffer overflow",
 	events.Cause_CAUSE_FORBIDDEN_SYSTEM_CALL: "forbidden system call",

@@ -28,6 +28,9 @@ func (s Style) Issue(issue *events.Issue, change events.Change) string {
 	}
 	if issue.GetProvisional() {
 		p.line("It is grouped by address until its symbols arrive: stackyard symbols upload PATH")
+		if _, m := culpritOf(issue.GetLatest()); m != nil && m.GetBuildId() == "" {
+			p.line("Without a build ID, only the file in its .gnu_debuglink can match. Link with -Wl,--build-id.")
+		}
 	}
 	return p.String()
 }

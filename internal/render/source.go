@@ -16,13 +16,26 @@ const (
 	maxSourceSize = 64 << 20
 )
 
-func (p *page) culprit(o *events.Occurrence) {
+// culpritOf returns the blamed frame and its module. Either may be nil.
+func culpritOf(o *events.Occurrence) (*events.Frame, *events.Module) {
 	frames := wire.FaultingFrames(o)
 	i := slices.IndexFunc(frames, (*events.Frame).GetCulprit)
-	if i < 0 || frames[i].GetFile() == "" {
+	if i < 0 {
+		return nil, nil
+	}
+	for _, m := range o.GetModules() {
+		if m.GetId() == frames[i].GetModuleId() {
+			return frames[i], m
+		}
+	}
+	return frames[i], nil
+}
+
+func (p *page) culprit(o *events.Occurrence) {
+	f, module := culpritOf(o)
+	if f.GetFile() == "" {
 		return
 	}
-	f := frames[i]
 	p.line("")
 	p.line("%s at %s", p.paint(bold, Clip(f.GetFunction(), maxName)), Clip(lineText(f.GetFile(), f), maxPath))
 	if !p.Source || f.GetLine() == 0 {
@@ -33,11 +46,9 @@ func (p *page) culprit(o *events.Occurrence) {
 		return
 	}
 	// The line with this number in an edited file may be any other.
-	for _, m := range o.GetModules() {
-		if m.GetId() == f.GetModuleId() && m.GetModified() != nil && info.ModTime().After(m.GetModified().AsTime()) {
-			p.line("  %s", p.paint(dim, "(not shown: the file has changed since the program was built)"))
-			return
-		}
+	if built := module.GetModified(); built != nil && info.ModTime().After(built.AsTime()) {
+		p.line("  %s", p.paint(dim, "(not shown: the file has changed since the program was built)"))
+		return
 	}
 	if source, err := os.ReadFile(f.GetFile()); err == nil {
 		p.sourceLines(strings.TrimPrefix(string(source), "\uFEFF"), int(f.GetLine()))

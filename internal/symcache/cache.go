@@ -85,6 +85,11 @@ func (c *Cache) Index(set *symfile.Set, admit func() (done func(), err error)) (
 		return index, errors.Join(cacheErr, fmt.Errorf("the index is not cached: %w", err))
 	}
 	c.trim()
+	// The file costs only the pages that are read, and the collector nothing.
+	if mapped, err := symindex.Open(c.indexPath(set.Key())); err == nil {
+		index.Close()
+		index = mapped
+	}
 	return index, cacheErr
 }
 

@@ -7,7 +7,6 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -55,10 +54,12 @@ type Name struct {
 	Content Content
 }
 
-var validID = regexp.MustCompile(`^[0-9a-z][0-9a-z-]{0,159}$`)
+const maxIDLength = 160
 
 // ValidID reports whether id is safe in a file name.
-func ValidID(id elffile.ID) bool { return validID.MatchString(string(id)) }
+func ValidID(id elffile.ID) bool {
+	return id != "" && len(id) <= maxIDLength && strings.Trim(string(id), "0123456789abcdefghijklmnopqrstuvwxyz-") == ""
+}
 
 // Valid reports whether a name that came from outside is well formed.
 func (n Name) Valid() bool { return ValidID(n.ID) && slices.Contains(Contents, n.Content) }

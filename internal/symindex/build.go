@@ -53,10 +53,11 @@ type builder struct {
 	functionRef map[function]functionRef
 	// executable lists the module's code, sorted.
 	executable []dwarf.Range
-	// loose holds blocks outside the ranges of any function. Those inside outrank them.
-	loose    []block
-	problems []string
-	unlisted int
+	// Inlined calls outside their function outrank the blocks of functions,
+	// which outrank loose lines that belong to none.
+	stray, loose []block
+	problems     []string
+	unlisted     int
 }
 
 // Build makes an index in memory. Damage in the sources costs only the damaged
@@ -168,8 +169,8 @@ func (b *builder) closeBlock(k block) block {
 }
 
 func (b *builder) addRow(k *block, a addr.ELF, p position) {
-	if last := len(b.rows) - 1; last < int(k.firstRow) || b.rows[last].position != p {
-		b.rows = append(reserve(b.rows, 1), row{uint32(a - k.base), p})
+	if last := len(b.rows) - 1; last < int(k.firstRow) || b.rows[last] != p {
+		b.rows, b.rowOffsets = append(reserve(b.rows, 1), p), append(reserve(b.rowOffsets, 1), uint32(a-k.base))
 	}
 }
 
@@ -194,20 +195,31 @@ func disjoint(blocks []block) []block {
 	return kept
 }
 
-func (b *builder) finish() {
-	b.blocks = disjoint(b.blocks)
-	taken := make([]dwarf.Range, len(b.blocks))
-	for i, k := range b.blocks {
+// overlay returns disjoint blocks, with the parts of lower that upper leaves uncovered.
+func overlay(upper, lower []block) []block {
+	blocks := disjoint(upper)
+	taken := make([]dwarf.Range, len(blocks))
+	for i, k := range blocks {
 		taken[i] = dwarf.Range{Start: k.start, End: k.end}
 	}
-	for _, k := range disjoint(b.loose) {
+	for _, k := range disjoint(lower) {
 		gaps(dwarf.Range{Start: k.start, End: k.end}, taken, func(r dwarf.Range) {
 			k.start, k.end = r.Start, r.End
-			b.blocks = append(b.blocks, k)
+			blocks = append(blocks, k)
 		})
 	}
-	if b.blocks = disjoint(b.blocks); len(b.blocks) > 0 {
+	return disjoint(blocks)
+}
+
+func (b *builder) finish() {
+	if b.blocks = overlay(overlay(b.stray, b.blocks), b.loose); len(b.blocks) > 0 {
 		b.level = events.SymbolLevel_SYMBOL_LEVEL_LINES
+	}
+	for _, k := range b.blocks {
+		b.blockEnds = append(b.blockEnds, k.end)
+	}
+	for _, s := range b.code {
+		b.codeStarts = append(b.codeStarts, s.start)
 	}
 	slices.SortStableFunc(b.variables, func(a, b variable) int { return cmp.Compare(a.start, b.start) })
 	if b.unlisted > 0 {

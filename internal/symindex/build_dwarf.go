@@ -190,6 +190,9 @@ func (d *dwarfBuilder) addFunctionBlocks(root scopeRef, own, inlined []interval)
 	code := union(d.ranges)
 	d.blocks = d.appendBlocks(d.blocks, root, code, inlined)
 
+	if d.unit.Version() > 2 {
+		return
+	}
 	// DWARF 2 gives a function one range, so calls inlined into its cold part lie outside.
 	var outside []dwarf.Range
 	for _, r := range inlined {
@@ -197,8 +200,7 @@ func (d *dwarfBuilder) addFunctionBlocks(root scopeRef, own, inlined []interval)
 			outside = append(outside, r.Range)
 		}
 	}
-	outside = union(outside)
-	d.loose, d.described = d.appendBlocks(d.loose, root, outside, inlined), append(d.described, outside...)
+	d.stray = d.appendBlocks(d.stray, root, union(outside), inlined)
 }
 
 func (d *dwarfBuilder) isLive(r dwarf.Range) bool {

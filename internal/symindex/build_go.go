@@ -3,7 +3,6 @@ package symindex
 import (
 	"errors"
 	"slices"
-	"sort"
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/dwarf"
@@ -40,14 +39,6 @@ type goFunction struct {
 	scopes                map[int32]scopeRef
 }
 
-func valueAt(runs []pclntab.Run, a addr.ELF) int32 {
-	i := sort.Search(len(runs), func(i int) bool { return runs[i].Start > a })
-	if i == 0 {
-		return -1
-	}
-	return runs[i-1].Value
-}
-
 func (g *goFunction) add() {
 	b := g.b
 	root := b.addFunction(function{name: b.names.add(g.Name), file: g.position(g.Start).file, line: g.Line})
@@ -60,13 +51,13 @@ func (g *goFunction) add() {
 	slices.Sort(changes)
 	for _, at := range slices.Compact(changes) {
 		b.addRow(&k, at, g.position(at))
-		b.addSpan(&k, at, g.scope(valueAt(g.inlines, at), 0))
+		b.addSpan(&k, at, g.scope(pclntab.ValueAt(g.inlines, at), 0))
 	}
 	b.blocks = append(b.blocks, b.closeBlock(k))
 }
 
 func (g *goFunction) position(a addr.ELF) position {
-	return position{file: g.b.names.add(g.File(valueAt(g.files, a))), line: uint32(max(0, valueAt(g.lines, a)))}
+	return position{file: g.b.names.add(g.File(pclntab.ValueAt(g.files, a))), line: uint32(max(0, pclntab.ValueAt(g.lines, a)))}
 }
 
 func (g *goFunction) scope(number int32, depth int) scopeRef {
@@ -79,7 +70,7 @@ func (g *goFunction) scope(number int32, depth int) scopeRef {
 	}
 	g.scopes[number] = g.b.addScope(scope{
 		function: g.b.addFunction(function{name: g.b.names.add(call.Name), line: call.Line}),
-		parent:   g.scope(valueAt(g.inlines, call.Site), depth+1),
+		parent:   g.scope(pclntab.ValueAt(g.inlines, call.Site), depth+1),
 		call:     g.position(call.Site),
 	})
 	return g.scopes[number]

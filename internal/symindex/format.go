@@ -21,7 +21,7 @@ import (
 // Version changes with the format, and with any fix to what a build finds.
 const Version = 1
 
-const tableCount = 9
+const tableCount = 12
 
 var (
 	magic      = [8]byte{'S', 'T', 'K', 'Y', 'I', 'D', 'X', 0}
@@ -65,12 +65,7 @@ type position struct {
 	column, discriminator uint16
 }
 
-// A row, and a span, holds from its offset up to the next one's.
-type row struct {
-	offset uint32
-	position
-}
-
+// A span, like a row, holds from its offset up to the next one's.
 type span struct {
 	offset uint32
 	scope  scopeRef
@@ -114,13 +109,18 @@ type variable struct {
 type Index struct {
 	summary
 	blocks        []block
-	rows          []row
+	rows          []position
 	spans         []span
 	scopes        []scope
 	functions     []function
 	code, objects []symbol
 	variables     []variable
 	strings       []byte
+
+	// A lookup's time is its cache misses, so it searches these dense keys of
+	// blocks, rows and code, not the records.
+	blockEnds, codeStarts []addr.ELF
+	rowOffsets            []uint32
 
 	mapped []byte
 }
@@ -149,6 +149,7 @@ func (x *Index) tables() [tableCount]table {
 	return [tableCount]table{
 		tableOf(&x.blocks), tableOf(&x.rows), tableOf(&x.spans), tableOf(&x.scopes), tableOf(&x.functions),
 		tableOf(&x.code), tableOf(&x.objects), tableOf(&x.variables), tableOf(&x.strings),
+		tableOf(&x.blockEnds), tableOf(&x.codeStarts), tableOf(&x.rowOffsets),
 	}
 }
 
@@ -210,6 +211,9 @@ func parse(data []byte) (x *Index, checksum uint32) {
 		}
 		t.set(rest[:size])
 		rest = rest[size+padding(size):]
+	}
+	if len(x.blockEnds) != len(x.blocks) || len(x.codeStarts) != len(x.code) || len(x.rowOffsets) != len(x.rows) {
+		return nil, 0
 	}
 	return x, h.checksum
 }

@@ -3,6 +3,7 @@ package symindex
 import (
 	"bytes"
 	"encoding/binary"
+	"math/bits"
 	"sort"
 	"strconv"
 	"strings"
@@ -78,25 +79,36 @@ func part[T any](records []T, first, count uint32) []T {
 	return records[first:][:count]
 }
 
+// countUpTo returns how many of the sorted keys are at most key. It has no
+// branch on the keys, where sort.Search mispredicts every other step.
+func countUpTo[K ~uint32 | ~uint64](keys []K, key K) int {
+	first := 0
+	for n := len(keys); n > 0; n /= 2 {
+		_, isGreater := bits.Sub64(uint64(key), uint64(keys[first+n/2]), 0)
+		first += (n - n/2) & (int(isGreater) - 1)
+	}
+	return first
+}
+
 // Lookup fills in c for the instruction at a, reusing its memory.
 func (x *Index) Lookup(a addr.ELF, c *Code) {
 	c.Frames = c.Frames[:0]
-	if i := sort.Search(len(x.blocks), func(i int) bool { return x.blocks[i].end > a }); i < len(x.blocks) && x.blocks[i].start <= a {
+	if i := countUpTo(x.blockEnds, a); i < len(x.blocks) && x.blocks[i].start <= a {
 		c.Frames = x.appendFrames(c.Frames, &x.blocks[i], a)
 	}
-	var outermost Frame
+	outermost := &Frame{}
 	if len(c.Frames) > 0 {
-		outermost = c.Frames[len(c.Frames)-1]
+		outermost = &c.Frames[len(c.Frames)-1]
 	}
-	c.Symbol = x.symbolAt(x.code, a, &outermost)
+	c.Symbol = x.symbolAt(x.code[:countUpTo(x.codeStarts, a)], a, outermost)
 }
 
 func (x *Index) appendFrames(frames []Frame, b *block, a addr.ELF) []Frame {
 	offset := uint32(a - b.base)
-	rows, spans := part(x.rows, b.firstRow, b.rowCount), part(x.spans, b.firstSpan, b.spanCount)
+	spans := part(x.spans, b.firstSpan, b.spanCount)
 	var at position
-	if i := sort.Search(len(rows), func(i int) bool { return rows[i].offset > offset }); i > 0 {
-		at = rows[i-1].position
+	if i := countUpTo(part(x.rowOffsets, b.firstRow, b.rowCount), offset); i > 0 {
+		at = x.rows[int(b.firstRow)+i-1]
 	}
 	var ref scopeRef
 	if i := sort.Search(len(spans), func(i int) bool { return spans[i].offset > offset }); i > 0 {
@@ -123,11 +135,11 @@ func (x *Index) appendFrames(frames []Frame, b *block, a addr.ELF) []Frame {
 	}
 }
 
-// symbolAt returns the innermost symbol that covers a. Of several at one
-// address it takes the one that names f: identical code folding gives
+// symbolAt returns the innermost symbol that covers a, given those that start by
+// then. Of several at one address it takes the one that names f: identical code folding gives
 // unrelated functions one address, and the lines are those of just one.
 func (x *Index) symbolAt(symbols []symbol, a addr.ELF, f *Frame) Symbol {
-	n := sort.Search(len(symbols), func(i int) bool { return symbols[i].start > a })
+	n := len(symbols)
 	for n > 0 && !symbols[n-1].covers(a) {
 		n = min(int(symbols[n-1].enclosing), n-1)
 	}
@@ -166,7 +178,8 @@ func (f *Frame) match(name []byte) int {
 
 // Global returns the variable that holds a.
 func (x *Index) Global(a addr.ELF) (Global, bool) {
-	g := Global{Symbol: x.symbolAt(x.objects, a, &Frame{})}
+	earlier := sort.Search(len(x.objects), func(i int) bool { return x.objects[i].start > a })
+	g := Global{Symbol: x.symbolAt(x.objects[:earlier], a, &Frame{})}
 	if len(g.Name) == 0 {
 		return g, false
 	}

@@ -96,6 +96,8 @@ type walker struct {
 	regs     cfi.Registers
 	frame    Frame
 	switches int
+	// interrupted says that the caller being found made no call.
+	interrupted bool
 }
 
 // step completes the current frame and moves to its caller, or says why it cannot.
@@ -108,21 +110,20 @@ func (w *walker) step() (Frame, events.StackEnd) {
 	if caller.SP() <= done.SP {
 		w.switches++
 	}
-	interrupted := done.SignalTrampoline
 	switch {
 	case w.switches > maxStackSwitches, caller.PC() == done.PC && caller.SP() == done.SP:
 		return done, events.StackEnd_STACK_END_CORRUPT
-	case interrupted: // it may have jumped anywhere
+	case w.interrupted: // it may have jumped anywhere
 	case !w.space.Executable(caller.PC() - 1):
 		return done, events.StackEnd_STACK_END_CORRUPT
 	}
 	w.regs = caller
-	w.frame = Frame{PC: caller.PC(), SP: caller.SP(), ReturnAddress: !interrupted, FoundBy: foundBy}
+	w.frame = Frame{PC: caller.PC(), SP: caller.SP(), ReturnAddress: !w.interrupted, FoundBy: foundBy}
 	return done, events.StackEnd_STACK_END_UNSPECIFIED
 }
 
 func (w *walker) caller() (regs cfi.Registers, foundBy events.FoundBy, end events.StackEnd) {
-	if w.atSigreturn() {
+	if w.interrupted = isSigreturn(w.space, w.frame.PC); w.interrupted {
 		w.frame.SignalTrampoline, w.frame.ReturnAddress = true, false
 		return w.interruptedRegisters()
 	}
@@ -131,8 +132,11 @@ func (w *walker) caller() (regs cfi.Registers, foundBy events.FoundBy, end event
 		return w.callerWithoutTable()
 	}
 	w.frame.Function, w.frame.SignalTrampoline = row.Function, row.SignalFrame
-	if row.Outermost() {
+	switch w.interrupted = row.SignalFrame || row.Injected; row.End {
+	case cfi.Root:
 		return regs, foundBy, events.StackEnd_STACK_END_ROOT
+	case cfi.StackSwitch:
+		return regs, foundBy, events.StackEnd_STACK_END_NO_UNWIND_INFO
 	}
 	regs, err := row.Caller(&w.regs, w.space)
 	switch {
@@ -179,8 +183,6 @@ func isSigreturn(space Space, pc addr.Runtime) bool {
 	word, _ := space.Word(pc)
 	return uint32(word) == 0x0fc0c748 && bytes.Equal(space.Read(pc, make([]byte, len(sigreturn))), sigreturn)
 }
-
-func (w *walker) atSigreturn() bool { return isSigreturn(w.space, w.frame.PC) }
 
 // sigcontext is the order of the registers in the kernel's struct sigcontext,
 // which lies sigcontextOffset bytes into the ucontext on top of the stack.

@@ -116,7 +116,8 @@ const (
 	// The program sent the signal to itself.
 	Cause_CAUSE_RAISED_SIGNAL Cause = 22
 	// Another process, or the terminal, sent the signal.
-	Cause_CAUSE_EXTERNAL_SIGNAL Cause = 23
+	Cause_CAUSE_EXTERNAL_SIGNAL   Cause = 23
+	Cause_CAUSE_PURE_VIRTUAL_CALL Cause = 24
 )
 
 // Enum value maps for Cause.
@@ -146,6 +147,7 @@ var (
 		21: "CAUSE_RESOURCE_LIMIT",
 		22: "CAUSE_RAISED_SIGNAL",
 		23: "CAUSE_EXTERNAL_SIGNAL",
+		24: "CAUSE_PURE_VIRTUAL_CALL",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED":           0,
@@ -172,6 +174,7 @@ var (
 		"CAUSE_RESOURCE_LIMIT":        21,
 		"CAUSE_RAISED_SIGNAL":         22,
 		"CAUSE_EXTERNAL_SIGNAL":       23,
+		"CAUSE_PURE_VIRTUAL_CALL":     24,
 	}
 )
 
@@ -270,7 +273,7 @@ const (
 	FoundBy_FOUND_BY_UNSPECIFIED FoundBy = 0
 	// The thread's registers, or those that the kernel saved for a signal.
 	FoundBy_FOUND_BY_REGISTERS FoundBy = 1
-	// .eh_frame or .debug_frame.
+	// .eh_frame, .debug_frame or Go's function table.
 	FoundBy_FOUND_BY_UNWIND_TABLE FoundBy = 2
 	// Reading the machine code of a function that has no unwind table.
 	FoundBy_FOUND_BY_CODE_ANALYSIS FoundBy = 3
@@ -1545,7 +1548,7 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"KIND_CRASH\x10\x01\x12\r\n" +
 	"\tKIND_RACE\x10\x02\x12\x12\n" +
 	"\x0eKIND_SANITIZER\x10\x03\x12\x10\n" +
-	"\fKIND_PROFILE\x10\x04*\xf3\x04\n" +
+	"\fKIND_PROFILE\x10\x04*\x90\x05\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16CAUSE_NULL_DEREFERENCE\x10\x01\x12\x13\n" +
@@ -1572,7 +1575,8 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x1bCAUSE_FORBIDDEN_SYSTEM_CALL\x10\x14\x12\x18\n" +
 	"\x14CAUSE_RESOURCE_LIMIT\x10\x15\x12\x17\n" +
 	"\x13CAUSE_RAISED_SIGNAL\x10\x16\x12\x19\n" +
-	"\x15CAUSE_EXTERNAL_SIGNAL\x10\x17*\xa7\x01\n" +
+	"\x15CAUSE_EXTERNAL_SIGNAL\x10\x17\x12\x1b\n" +
+	"\x17CAUSE_PURE_VIRTUAL_CALL\x10\x18*\xa7\x01\n" +
 	"\bStackEnd\x12\x19\n" +
 	"\x15STACK_END_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSTACK_END_ROOT\x10\x01\x12\x1c\n" +

@@ -49,7 +49,7 @@ func Run(ctx context.Context, config Config) (int, error) {
 	})
 	close(courier.ended)
 	<-delivered
-	if status.Signaled() {
+	if trace.PassOnInterrupt(status); status.Signaled() {
 		return 128 + int(status.Signal()), err
 	}
 	return status.ExitStatus(), err

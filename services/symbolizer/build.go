@@ -83,20 +83,7 @@ func (b *builder) build(id elffile.ID) (record *ModuleRecord, index *symindex.In
 	if damage != nil {
 		record.Problems = append(record.Problems, damage.Error())
 	}
-	return record, b.remap(record, index), errors.Join(failure, b.ctx.Err())
-}
-
-// remap swaps a new index, which is on the heap, for its file.
-func (b *builder) remap(record *ModuleRecord, index *symindex.Index) *symindex.Index {
-	if index == nil {
-		return nil
-	}
-	mapped, err := b.Cache.OpenIndex(record.GetIndexKey())
-	if err != nil {
-		return index
-	}
-	index.Close()
-	return mapped
+	return record, index, errors.Join(failure, b.ctx.Err())
 }
 
 func (b *builder) admit(size uint64) (done func(), err error) {

@@ -65,15 +65,20 @@ func run(ctx context.Context, config Config) (err error) {
 	defer func() { err = errors.Join(err, db.Close()) }()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s := service{Config: config}
-	if s.files, err = openFileStore(ctx, config); err != nil {
+	s, err := newService(ctx, config, db)
+	if err != nil {
 		return err
 	}
-	s.modules = newModules(ctx, config, db, s.files)
-	defer func() {
-		cancel()
-		s.modules.close()
-	}()
+	return s.serve(ctx)
+}
+
+func newService(ctx context.Context, config Config, db *store.DB) (*service, error) {
+	files, err := openFileStore(ctx, config)
+	return &service{Config: config, files: files, modules: newModules(ctx, config, db, files)}, err
+}
+
+func (s *service) serve(ctx context.Context) error {
+	defer s.modules.close()
 	for subject, handler := range map[string]bus.Handler{
 		bus.OfferSubject:   bus.Typed(s.files.receive),
 		bus.ModulesSubject: bus.Typed(s.files.list),

@@ -83,6 +83,18 @@ static void start_threads(long count, const char *name) {
   while (sink < count) usleep(1000);
 }
 
+NOINLINE void fault_group(long children) {
+  int ready[2];
+  if (pipe(ready)) exit(3);
+  for (long i = 0; i < children; i++) {
+    if (fork() == 0 && write(ready[1], "", 1))
+      for (;;) pause();
+    if (!read(ready[0], &(char){0}, 1)) exit(3);
+  }
+  kill(0, SIGABRT);
+  sink++;
+}
+
 static void *outlive_main(void *unused) {
   usleep(100000);
   fault_null();
@@ -121,6 +133,8 @@ NOINLINE int dispatch(const char *name) {
   ON(main_left, pthread_create(&(pthread_t){0}, 0, outlive_main, 0); pthread_exit(0))
   ON(undumpable, prctl(PR_SET_DUMPABLE, 0); fault_null())
   ON(after_command, if (system(argument)) exit(3); fault_null())
+  ON(abort_after, if (system(argument)) fault_abort())
+  ON(group, fault_group(atol(argument)))
   return 2;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <exception>
 #include <functional>
 #include <stdexcept>
@@ -54,6 +55,11 @@ NOINLINE void forward_failure() {
 NOINLINE void give_in() {
   try { withdraw(); } catch (const std::exception &) { abort(); }
 }
+NOINLINE void last_words() { fputs("terminating\n", stderr); abort(); }
+struct Base { Base() { Base *volatile self = this; self->kind(); } virtual void kind() = 0; };
+struct Derived : Base { void kind() override {} };
+NOINLINE void reserve() { nowhere = new int[(size_t(1) << 58) + sink]; }
+NOINLINE void read_date() { sink = mktime(reinterpret_cast<tm *>(nowhere)); }
 NOINLINE void after_recovery() {
   try { withdraw(); } catch (const std::exception &) {}
   if (!sink) abort();
@@ -79,5 +85,9 @@ int main(int, char **argv) {
   if (name == "forward_failure") forward_failure();
   if (name == "give_in") give_in();
   if (name == "after_recovery") after_recovery();
+  if (name == "own_terminate") std::set_terminate(last_words), withdraw();
+  if (name == "pure") Derived();
+  if (name == "reserve") reserve();
+  if (name == "read_date") read_date();
   return 2;
 }

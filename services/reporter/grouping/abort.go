@@ -11,12 +11,23 @@ import (
 // maxHelpers is how many of a program's innermost frames may be fatal helpers.
 const maxHelpers = 4
 
+// maxTerminateDepth is how many frames a program's terminate handler may put on the stack.
+const maxTerminateDepth = 24
+
 // These name runtime frames, so they cannot match a program's own function.
 var (
 	abortMachinery = regexp.MustCompile(`^(__GI_)?_*(abort|raise|gsignal|t?g?kill|pthread_kill\w*|restore_sigs|syscall\w*|libc_message\w*|assert_\w+|` +
-		`malloc_printerr|restore_rt|cxa_\w+|std::_*terminate|cxxabiv1::\w+|gnu_cxx::__verbose_terminate_handler)$`)
-	assertFunction = regexp.MustCompile(`^(__GI_)?__assert(_perror)?_fail|^std::__(glibcxx_assert_fail|replacement_assert)$`)
-	throwFunction  = regexp.MustCompile(`^(__cxxabiv1::)?__cxa_(re)?throw$|^std::(rethrow_exception|terminate)$|^__gxx_personality_v0$|call_terminate$`)
+		`malloc_printerr|restore_rt|cxa_\w+|std::_*terminate|cxxabiv1::\w+|gnu_cxx::__verbose_terminate_handler|runtime\.(raise|dieFromSignal|crash|fatal|throw|gopanic)[\w.]*)$`)
+	pureVirtual  = regexp.MustCompile(`__cxa_pure_virtual$`)
+	abortReasons = []struct {
+		function *regexp.Regexp
+		cause    events.Cause
+	}{
+		{regexp.MustCompile(`^(__GI_)?__assert(_perror)?_fail|^std::__(glibcxx_assert_fail|replacement_assert)$`), events.Cause_CAUSE_ASSERTION},
+		{regexp.MustCompile(`^malloc_printerr$`), events.Cause_CAUSE_HEAP_CORRUPTION},
+		{regexp.MustCompile(`^(__GI_)?__(stack_chk|chk|fortify)_fail$`), events.Cause_CAUSE_BUFFER_OVERFLOW},
+	}
+	throwFunction = regexp.MustCompile(`^(__cxxabiv1::)?__cxa_(re)?throw$|^std::(rethrow_exception|terminate)$|^__gxx_personality_v0$|call_terminate$`)
 )
 
 func isAbortMachinery(f frame) bool { return abortMachinery.MatchString(f.name) }
@@ -33,16 +44,30 @@ func anyNamed(frames []frame, pattern *regexp.Regexp) bool {
 	return slices.ContainsFunc(frames, func(f frame) bool { return pattern.MatchString(f.name) })
 }
 
-func sharpenCause(o *events.Occurrence, frames []frame) {
-	if o.GetCause() != events.Cause_CAUSE_ABORT {
-		return
+// sharpenCause returns the frames that may be blamed: not those of a handler that std::terminate called.
+func sharpenCause(o *events.Occurrence, frames []frame) []frame {
+	if class(o) != "abort" {
+		return frames
 	}
+	inner := frames[:min(len(frames), maxTerminateDepth)]
+	terminate := slices.IndexFunc(inner, func(f frame) bool { return f.GetRuntime() && throwFunction.MatchString(f.name) })
 	switch runtime := leadingRuntime(frames); {
-	case anyNamed(runtime, assertFunction):
-		o.Cause = events.Cause_CAUSE_ASSERTION
-	case o.GetExceptionType() != "" && anyNamed(runtime, throwFunction):
+	case terminate >= 0 && o.GetExceptionType() != "" && o.GetCause() != events.Cause_CAUSE_HEAP_CORRUPTION:
 		o.Cause = events.Cause_CAUSE_UNCAUGHT_EXCEPTION
+		return frames[terminate:]
+	case terminate >= 0 && strings.HasSuffix(frames[terminate].name, "terminate"):
+		frames = frames[terminate:]
+	case o.GetCause() == events.Cause_CAUSE_ABORT:
+		for _, known := range abortReasons {
+			if anyNamed(runtime, known.function) {
+				o.Cause = known.cause
+			}
+		}
 	}
+	if anyNamed(leadingRuntime(frames), pureVirtual) {
+		o.Cause = events.Cause_CAUSE_PURE_VIRTUAL_CALL
+	}
+	return frames
 }
 
 // pastHelpers skips the program's own ways of dying, which all its checks share.

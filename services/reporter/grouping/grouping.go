@@ -33,8 +33,7 @@ type frame struct {
 // occurrence's runtime frames and its culprit, and sharpens its cause where
 // the names tell more than the runner knew.
 func Issue(o *events.Occurrence) *events.Issue {
-	frames := mark(o)
-	sharpenCause(o, frames)
+	frames := sharpenCause(o, mark(o))
 	issue := &events.Issue{Service: o.GetOrigin().GetService(), Kind: o.GetKind(), State: events.State_STATE_OPEN}
 	key := []string{issue.Service, issue.Kind.Token(), class(o)}
 	blamed := blame(o, frames)
@@ -76,6 +75,7 @@ func mark(o *events.Occurrence) []frame {
 			collect = collect && f.GetOmittedAfter() == 0
 		}
 	}
+	markStaticLibraries(faulting, modules)
 	return faulting
 }
 
@@ -88,7 +88,7 @@ func (f frame) key() string {
 		return fmt.Sprintf("%s+%#x", f.GetModuleId(), f.GetAddress())
 	case strings.HasSuffix(f.name, names.Lambda) && f.GetFile() != "":
 		// Only its place tells a lambda outside any function from its neighbours.
-		return fmt.Sprintf("%s %s:%d", f.name, filepath.Base(f.GetFile()), f.GetLine())
+		return fmt.Sprintf("%s %s:%d", names.Lambda, filepath.Base(f.GetFile()), f.GetLine())
 	}
 	return f.name
 }

@@ -2,6 +2,7 @@ package grouping
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/stackyard/stackyard/pkg/events"
@@ -15,7 +16,7 @@ var (
 
 	// Where their headers and sources lie, for code that is compiled into a program.
 	runtimeSource = regexp.MustCompile(strings.Join([]string{
-		`/include/(\w+-linux-\w+/)?(c\+\+|bits)/`, // libstdc++, libc++, glibc's inline wrappers
+		`/include/(\w+-linux-\w+/)?c\+\+/|/usr/include/(\w+-linux-\w+/)?bits/`, // libstdc++, libc++, glibc's inline wrappers
 		`^/usr/include/(\w+-linux-\w+/)?(string|strings|stdio|stdlib|unistd|wchar)\.h$`,
 		`/lib(64)?/(gcc|clang)/.*/include/`, // the compilers' own headers
 		`/(libstdc\+\+-v3|libgcc|libsanitizer|libcxx|libcxxabi|compiler-rt)/`,
@@ -27,13 +28,14 @@ var (
 
 	// The start-up code and C++ support that are linked into every program, or
 	// with -static-libstdc++. The standards reserve all these names.
-	linkedInName = regexp.MustCompile(`^(_start(_c)?$|_Unwind_|__(cxa|gxx|libc|clang)_|__stack_chk_fail|` +
+	linkedInName = regexp.MustCompile(`^(_start(_c)?$|operator (new|delete)|_Unwind_|__(cxa|gxx|libc|clang)_|__stack_chk_fail|` +
 		`(std|__gnu_cxx|__cxxabiv1|__pstl|__asan|__sanitizer)::|<?(core|alloc)::|__rust|rust_(panic|begin_unwind))`)
 
 	// The C library's internals, and those of its functions that crashes run through.
 	libcName = regexp.MustCompile(`^(__|_(IO|int|dl|nl|itoa|mid|exit)|(` +
 		`abort|raise|gsignal|t?g?kill|exit|syscall|clone3?|start_thread|pthread_\w+|libc_start_\w+|call_init|` +
 		`clock_\w+|gettimeofday|time|getcpu|(u|nano)?sleep|pause|sigsuspend|p?(poll|select|read|write)|epoll_p?wait|wait(pid|4)?|accept4?|recv(from|msg)?|` +
+		`(read|close|open)dir(64)?|(local|gm|mk|strf)time(_[rl])?|strtox|f\w+_unlocked|` +
 		`(m|c|re|v|aligned_)alloc|c?free|(posix_)?memalign|malloc_\w+|(unlink|munmap|mremap)_chunk|sysmalloc|tcache_\w+|get_meta|nontrivial_free|` +
 		`w?mem(cpy|move|set|cmp|r?chr|mem|pcpy)|bcmp|bzero|(str|stp|wcs)n?(cpy|cat|len|cmp|casecmp|dup)|str(r?chr|chrnul|str|c?spn|pbrk|tok|tok_r|sep|tou?l?l|tod)|ato(i|l|ll|f)|` +
 		`v?(f|s|sn|as|d)?(printf|scanf)|printf_core|f?puts|f(open|close|read|write|flush|gets|getc|putc|seek|tell)|getenv|qsort(_r)?|msort_with_tmp|bsearch` +
@@ -51,6 +53,19 @@ func isRuntime(f *events.Frame, name string, module *events.Module) bool {
 		return runtimeSource.MatchString(f.GetFile()) || module.GetStatic() && relativeLibcSource(f, name)
 	}
 	return runtimeSource.MatchString(f.GetFile()) || linkedInName.MatchString(name) || module.GetStatic() && libcName.MatchString(name)
+}
+
+// markStaticLibraries needs no list of names: in a static program that has its
+// own lines, code without any came from the libraries that were linked in.
+func markStaticLibraries(frames []frame, modules map[string]*events.Module) {
+	if !slices.ContainsFunc(frames, func(f frame) bool { return !f.GetRuntime() && f.GetLine() != 0 }) {
+		return
+	}
+	for _, f := range frames {
+		if f.GetFile() == "" && modules[f.GetModuleId()].GetStatic() {
+			f.Runtime = true
+		}
+	}
 }
 
 // Distributions build C libraries with relative paths, such as "stdlib/abort.c".

@@ -151,6 +151,12 @@ func (im *image) Row(pc addr.Runtime) *cfi.Row {
 		return nil
 	}
 	im.prepare(m)
+	// Go's own table is there in stripped programs too, and knows where stacks switch.
+	if m.goTable != nil {
+		if f, ok := m.goTable.FuncAt(m.bias.ELF(pc)); ok {
+			return f.Row(m.bias.ELF(pc))
+		}
+	}
 	row, err := m.table.Row(m.bias.ELF(pc))
 	if err != nil && !errors.Is(err, cfi.ErrNoEntry) && !m.badEntryNoted {
 		m.badEntryNoted = true

@@ -49,6 +49,21 @@ func (im *image) readLastWords(o *events.Occurrence, regs *unix.PtraceRegs, stac
 	}
 }
 
+// bypassedAbort reports whether SIGABRT was raised by other means than the C library's abort.
+func (im *image) bypassedAbort(stack unwind.Stack) bool {
+	libc := im.module(stack.Frames[0].PC)
+	if libc == nil {
+		return false
+	}
+	abort := libc.find("abort")
+	return len(abort) > 0 && libc.frameIn(abort[0], stack.Frames) < 0
+}
+
+// frameIn returns the index of the first frame that is in a function, or -1.
+func (m *module) frameIn(function elffile.Symbol, frames []unwind.Frame) int {
+	return slices.IndexFunc(frames, func(f unwind.Frame) bool { return uint64(m.bias.ELF(f.Site())-function.Addr) < function.Size })
+}
+
 // abortMessage reads glibc's __abort_msg, which points to a size and then the text.
 func (im *image) abortMessage(libc *module) string {
 	for _, s := range libc.find("__abort_msg") {
@@ -74,7 +89,7 @@ const argumentReach = 40
 // expression is the first argument of the call, and a constant.
 func (im *image) assertedExpression(libc *module, frames []unwind.Frame) string {
 	for _, s := range libc.find("__assert_fail") {
-		i := slices.IndexFunc(frames, func(f unwind.Frame) bool { return uint64(libc.bias.ELF(f.Site())-s.Addr) < s.Size })
+		i := libc.frameIn(s, frames)
 		if i < 0 || i+1 == len(frames) {
 			continue
 		}

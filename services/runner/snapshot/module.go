@@ -15,6 +15,7 @@ import (
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/cfi"
 	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/pclntab"
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
@@ -38,6 +39,7 @@ type module struct {
 	stored        symfile.Name
 	files         *symfile.Set
 	table         *cfi.Table
+	goTable       *pclntab.Table
 	badEntryNoted bool
 }
 
@@ -144,6 +146,7 @@ func (im *image) prepare(m *module) {
 		m.stored.ID, m.elf = elffile.ID(m.elf.BuildID()), im.copyFromMemory(m)
 		im.note("%s was deleted or replaced, or cannot be read; it has names only if its symbols are held already", m.first.Path)
 	}
+	m.goTable, _ = pclntab.Open(m.elf) // most modules have none
 	var disk symfile.Disk
 	m.table, m.files = cfi.New(m.elf), symfile.Gather(m.stored.ID, m.first.Path, disk.Find, known...)
 	if m.files.Debug != nil && m.files.Debug != m.files.Binary {

@@ -39,7 +39,9 @@ type Snapshot struct {
 	// Occurrence is complete once Finish has returned.
 	Occurrence *events.Occurrence
 
-	image    *image
+	image *image
+	// raised says that the process sent itself the signal, and not through abort.
+	raised   bool
 	faulting *events.Stack
 	others   []*events.Stack
 }
@@ -81,7 +83,11 @@ func (s *Snapshot) AddFault(t *Thread, history []Delivery) {
 	if o.Cause = s.image.cause(o.Signal, t.OwnPID, stack); o.Cause == events.Cause_CAUSE_ABORT {
 		s.image.readLastWords(o, &first.Regs, stack)
 	}
+	s.raised = o.Cause == events.Cause_CAUSE_RAISED_SIGNAL || o.Cause == events.Cause_CAUSE_ABORT && s.image.bypassedAbort(stack)
 }
+
+// MerelyRaised reports whether the process did nothing but send itself the signal.
+func (s *Snapshot) MerelyRaised() bool { return s.raised }
 
 // firstSignal sees through a handler that ends the process by raising a signal,
 // which has no address. An earlier signal is the cause if the place that it

@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +18,18 @@ type death struct {
 	*snapshot.Snapshot
 	// process is nil if its memory cannot be read.
 	process *liveProcess
+	parent  threadID
+	// awaited is set where the process's own end will not be reported. It holds the threads whose ends will.
+	awaited map[threadID]bool
+}
+
+// echoPeriod is how soon after its child a wrapper dies of the same signal.
+const echoPeriod = 2 * time.Second
+
+// childDeath is the latest crash among a process's children.
+type childDeath struct {
+	signal int32
+	at     time.Time
 }
 
 func (s *supervisor) exiting(id threadID, t *thread) {
@@ -24,24 +37,82 @@ func (s *supervisor) exiting(id threadID, t *thread) {
 	if !exit.Signaled() || !signals.IsCrash(exit.Signal()) {
 		return
 	}
+	s.capture(id, t, exit.Signal())
+}
+
+// capture adds a thread to its process's death, which it returns.
+func (s *supervisor) capture(id threadID, t *thread, sig syscall.Signal) *death {
 	status := id.status()
 	regs, ok := id.registers()
 	if !ok || status.process == 0 {
-		return
+		return nil
 	}
 	d := s.dying[status.process]
 	if d == nil {
-		d = beginDeath(id, status.process, exit.Signal())
-		s.dying[status.process] = d
+		d = beginDeath(id, status.process, sig)
+		s.dying[status.process], d.parent = d, status.parent
 	}
 	ending := &snapshot.Thread{ID: int32(id), Name: id.name(), Regs: regs, OwnPID: int32(status.ownPID)}
 	d.guard(func() {
-		if history := t.deadlyHistory(exit.Signal(), &regs); history != nil && !d.HasFault() {
+		if history := t.deadlyHistory(sig, &regs); history != nil && !d.HasFault() {
 			d.AddFault(ending, history)
 		} else {
 			d.AddThread(ending)
 		}
 	})
+	return d
+}
+
+// releaseFaultingInit deals with process 1 of a PID namespace, which the kernel
+// does not kill for a fault while it is traced. It would fault for ever. So it
+// is captured now and let go, to fault once more.
+func (s *supervisor) releaseFaultingInit(id threadID, t *thread, sig syscall.Signal) (released bool) {
+	last := t.history[len(t.history)-1]
+	if !signals.IsFault(last.Signal) {
+		return false
+	}
+	status := id.status()
+	if status.ownPID != 1 || status.caught.has(sig) {
+		return false
+	}
+	d := s.capture(id, t, sig)
+	if sig == unix.SIGTRAP && last.Signal.GetCode() == signals.SIKernel {
+		last.Regs.Rip-- // back onto the int3
+		id.setRegisters(&last.Regs)
+	}
+	delete(s.threads, id)
+	id.resume(unix.PTRACE_DETACH, 0)
+	if d != nil && id == status.process {
+		d.awaited = map[threadID]bool{}
+		for other := range s.threads {
+			if other.status().process == id {
+				d.awaited[other] = true
+			}
+		}
+	}
+	s.finishDeaths(id)
+	return true
+}
+
+// finishDeaths hands over those that were waiting only for this thread. A
+// process's first thread is reported last.
+func (s *supervisor) finishDeaths(ended threadID) {
+	for process, d := range s.dying {
+		if delete(d.awaited, ended); len(d.awaited) > 0 || d.awaited == nil && process != ended {
+			continue
+		}
+		delete(s.dying, process)
+		crash, child := d.finish(), s.childDeaths[process]
+		sig := crash.Occurrence.GetProcess().GetExitSignal()
+		s.childDeaths[d.parent] = childDeath{sig, time.Now()}
+		// Wrappers such as timeout pass a child's death on by raising its signal. That is one crash.
+		if crash.MerelyRaised() && child.signal == sig && time.Since(child.at) < echoPeriod {
+			crash.Close()
+		} else {
+			s.crashes <- crash
+		}
+	}
+	delete(s.childDeaths, ended)
 }
 
 // deadlyHistory returns the thread's signals if the last of them is what kills

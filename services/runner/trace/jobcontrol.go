@@ -2,6 +2,7 @@ package trace
 
 import (
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -48,7 +49,7 @@ func (s *supervisor) followStop() {
 		return
 	}
 	s.relay.ownsContinue.Store(true)
-	stopSelf(sig)
+	raiseByDefault(sig)
 	threadID(waker).signal(unix.SIGKILL)
 	_, _, _ = wait(threadID(waker), 0)
 	if s.main.staysStopped() {
@@ -65,9 +66,11 @@ func (s *supervisor) othersRun() bool {
 	return false
 }
 
-// stopSelf stops with the program's signal, so that the shell gives the right
-// reason. os/signal cannot give a signal its default action back.
-func stopSelf(sig syscall.Signal) {
+// raiseByDefault takes the program's signal as the program did, so that the shell
+// sees the same. os/signal cannot give a signal its default action back.
+func raiseByDefault(sig syscall.Signal) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	var byDefault, saved [4]uint64 // struct sigaction
 	swap := func(action, old *[4]uint64) {
 		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(old)), 8, 0, 0)
@@ -75,6 +78,24 @@ func stopSelf(sig syscall.Signal) {
 	swap(&byDefault, &saved) // fails for SIGSTOP, which needs neither
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig)
 	swap(&saved, nil)
+}
+
+func inForeground() bool {
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer terminal.Close()
+	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
+	return err == nil && group == unix.Getpgrp()
+}
+
+// PassOnInterrupt does not return if Ctrl-C ended the program. A shell leaves
+// a loop or a script only for a job that died of SIGINT, not for one that exited.
+func PassOnInterrupt(status unix.WaitStatus) {
+	if status.Signaled() && status.Signal() == unix.SIGINT && inForeground() {
+		raiseByDefault(unix.SIGINT)
+	}
 }
 
 // ServeAsHelper does not return if Run started this process as its helper.

@@ -33,8 +33,8 @@ func (s signalSet) has(sig syscall.Signal) bool { return s&setOf(sig) != 0 }
 
 // procStatus is /proc/TID/status. It is zero if the thread is gone.
 type procStatus struct {
-	state   byte
-	process threadID
+	state           byte
+	process, parent threadID
 	// ownPID is the process's ID in its own PID namespace.
 	ownPID                   threadID
 	pending, ignored, caught signalSet
@@ -51,6 +51,8 @@ func (t threadID) status() (s procStatus) {
 			s.state = value[0]
 		case "Tgid":
 			s.process, s.ownPID = threadID(id), threadID(id)
+		case "PPid":
+			s.parent = threadID(id)
 		case "NStgid":
 			s.ownPID = threadID(id)
 		case "SigPnd", "ShdPnd":

@@ -121,8 +121,7 @@ func (w witness) saw(sig syscall.Signal) bool {
 	id := threadID(w)
 	if id == 0 {
 		// Guess: the terminal sends these to its foreground group.
-		foreground, err := unix.IoctlGetInt(2, unix.TIOCGPGRP)
-		return fromTerminal.has(sig) && err == nil && foreground == unix.Getpgrp()
+		return fromTerminal.has(sig) && inForeground()
 	}
 	if !id.status().pending.has(sig) {
 		return false

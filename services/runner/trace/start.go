@@ -106,7 +106,7 @@ func (s *supervisor) spawn(path string, args []string) error {
 }
 
 func denied(err error) string {
-	return fmt.Sprintf("ptrace is denied (%v). Check kernel.yama.ptrace_scope, a container's seccomp profile, and whether a debugger traces stackyard", err)
+	return fmt.Sprintf("ptrace is denied (%v). Check kernel.yama.ptrace_scope, a container's seccomp profile, whether a debugger traces stackyard, and whether you may read the program", err)
 }
 
 // seize turns the trace that exec began into one by PTRACE_SEIZE, which alone

@@ -6,6 +6,7 @@
 package trace
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -22,6 +23,8 @@ const (
 	maxHistory = 4
 	// maxQueuedCrashes is how many snapshots may wait for Crashed before the program does.
 	maxQueuedCrashes = 16
+	// followPeriod is how long other processes stay traced after the main one has crashed.
+	followPeriod = 200 * time.Millisecond
 )
 
 // Config is what to run, and whom to tell.
@@ -36,7 +39,10 @@ type Config struct {
 // until it ends: signals to us go to it, and we stop when it does. Descendants
 // that outlive it run on untraced. Run may be called once in a process.
 func Run(config Config) (status unix.WaitStatus, err error) {
-	s := supervisor{Config: config, threads: map[threadID]*thread{}, dying: map[threadID]*death{}, crashes: make(chan *snapshot.Snapshot, maxQueuedCrashes)}
+	s := supervisor{
+		Config: config, threads: map[threadID]*thread{}, dying: map[threadID]*death{}, childDeaths: map[threadID]childDeath{},
+		crashes: make(chan *snapshot.Snapshot, maxQueuedCrashes),
+	}
 	var ignored signalSet
 	ignored, s.blocked = inheritedSignals()
 	s.relay = newRelay(ignored)
@@ -67,14 +73,15 @@ type supervisor struct {
 	// untraced says why the main process is not traced, if it is not.
 	untraced string
 	exit     unix.WaitStatus
-	over     bool
+	endedAt  time.Time
 	// stoppedBy is the signal that stopped the main process at stoppedAt, until we have followed it.
 	stoppedBy syscall.Signal
 	stoppedAt time.Time
 
-	threads map[threadID]*thread
-	dying   map[threadID]*death
-	crashes chan *snapshot.Snapshot
+	threads     map[threadID]*thread
+	dying       map[threadID]*death
+	childDeaths map[threadID]childDeath
+	crashes     chan *snapshot.Snapshot
 }
 
 type thread struct {
@@ -85,17 +92,20 @@ type thread struct {
 }
 
 func (s *supervisor) supervise() error {
-	// After the main process, only deaths that have begun are waited for.
-	for !s.over || len(s.dying) > 0 {
+	for s.endedAt.IsZero() || len(s.dying) > 0 || s.othersMayFollow() {
 		options := unix.WUNTRACED
-		if s.stoppedBy != 0 {
+		if s.stoppedBy != 0 || !s.endedAt.IsZero() {
 			options |= unix.WNOHANG
 		}
 		switch id, status, err := wait(-1, options); {
+		case errors.Is(err, unix.ECHILD) && !s.endedAt.IsZero():
+			return nil
 		case err != nil:
 			return os.NewSyscallError("wait4", err)
-		case id == 0:
+		case id == 0 && s.stoppedBy != 0:
 			s.followStop()
+		case id == 0:
+			time.Sleep(pollPeriod)
 		case isStopped(status):
 			s.stopped(id, status)
 		default:
@@ -103,6 +113,11 @@ func (s *supervisor) supervise() error {
 		}
 	}
 	return nil
+}
+
+// othersMayFollow reports whether the signal that ended the main process may have gone to others too.
+func (s *supervisor) othersMayFollow() bool {
+	return s.exit.Signaled() && signals.IsCrash(s.exit.Signal()) && time.Since(s.endedAt) < followPeriod
 }
 
 func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
@@ -144,7 +159,9 @@ func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
 		t.restart.atSyscall(id)
 	default:
 		deliver = sig
-		t.signalled(id, sig)
+		if recorded := t.signalled(id, sig); recorded && s.releaseFaultingInit(id, t, sig) {
+			return
+		}
 	}
 	id.resume(t.restart.resumption(), deliver)
 }
@@ -152,14 +169,16 @@ func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
 // ignoredByDefault are the signals that an untraced thread never even wakes for.
 var ignoredByDefault = setOf(unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH)
 
-func (t *thread) signalled(id threadID, sig syscall.Signal) {
+// signalled reports whether the signal entered the thread's history.
+func (t *thread) signalled(id threadID, sig syscall.Signal) (recorded bool) {
 	regs, ok := id.registers()
 	if !ok {
-		return
+		return false
 	}
 	if signals.IsCrash(sig) {
 		if info, ok := id.siginfo(); ok {
 			t.history = append(t.history[max(0, len(t.history)-maxHistory+1):], snapshot.Delivery{Signal: info, Regs: regs})
+			recorded = true
 		}
 	}
 	if !wasInterrupted(&regs) {
@@ -169,6 +188,7 @@ func (t *thread) signalled(id threadID, sig syscall.Signal) {
 	} else {
 		t.restart.abandon()
 	}
+	return recorded
 }
 
 // executed reports whether the new program is still traced.
@@ -193,17 +213,12 @@ func (s *supervisor) executed(id threadID) bool {
 
 func (s *supervisor) ended(id threadID, status unix.WaitStatus) {
 	delete(s.threads, id)
-	// A process's first thread is reported last.
-	d := s.dying[id]
 	if id == s.main {
-		s.exit, s.over, s.stoppedBy = status, true, 0
+		s.exit, s.endedAt, s.stoppedBy = status, time.Now(), 0
 		s.relay.programEnded()
-		if d == nil && status.Signaled() && signals.IsCrash(status.Signal()) {
-			d = unseenDeath(id, s.executable, status.Signal(), s.untraced)
+		if s.dying[id] == nil && status.Signaled() && signals.IsCrash(status.Signal()) {
+			s.dying[id] = unseenDeath(id, s.executable, status.Signal(), s.untraced)
 		}
 	}
-	if d != nil {
-		delete(s.dying, id)
-		s.crashes <- d.finish()
-	}
+	s.finishDeaths(id)
 }

@@ -1,0 +1,150 @@
+package fold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/testbus"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+const partition = bus.Partition(0)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// count takes entries that are IDs, and reports each new one.
+func count(tx *Tx, entry []byte) {
+	id, at := string(entry), tx.Time
+	switch id {
+	case "ancient":
+		at = at.Add(-Horizon - time.Hour)
+	case "expired":
+		tx.Time = at.Add(-bus.ReportRetention)
+	}
+	if tx.Admit(id, at) {
+		tx.Add("count", 1)
+		tx.Report(&events.Report{Id: id, Kind: events.Kind_KIND_CRASH, Service: "s", Change: events.Change(1 + tx.Sequence%2)})
+	}
+	if id == "poison" {
+		panic(id)
+	}
+}
+
+type owner struct {
+	*Fold
+	t *testing.T
+}
+
+func newOwner(t *testing.T, conn *bus.Conn) owner {
+	db, err := store.Open(t.TempDir(), 1, testbus.Log)
+	check(t, err)
+	t.Cleanup(func() { check(t, db.Close()) })
+	f, err := New(t.Context(), conn, partition.LogStream(), db, testbus.Log, count)
+	check(t, err)
+	return owner{f, t}
+}
+
+func (o owner) result() (n uint64, losses map[string]uint64) {
+	_, err := o.CatchUp(o.t.Context())
+	check(o.t, err)
+	check(o.t, o.db.View(func(r *store.Reader) { n, losses = r.Number("count"), Losses(r) }))
+	return n, losses
+}
+
+func logEntries(t *testing.T, conn *bus.Conn, ids ...string) {
+	for _, id := range ids {
+		_, err := conn.PublishMsg(t.Context(), &nats.Msg{Subject: partition.LogSubject(), Data: []byte(id)})
+		check(t, err)
+	}
+}
+
+func reported(t *testing.T, conn *bus.Conn) (ids []string) {
+	stream, err := conn.JS.Stream(t.Context(), events.ReportStream)
+	check(t, err)
+	for state := stream.CachedInfo().State; state.Msgs > 0 && state.FirstSeq <= state.LastSeq; state.FirstSeq++ {
+		msg, err := stream.GetMsg(t.Context(), state.FirstSeq)
+		report := &events.Report{}
+		check(t, errors.Join(err, proto.Unmarshal(msg.Data, report)))
+		ids = append(ids, report.Id)
+	}
+	return ids
+}
+
+func TestCompetingOwnersReportOnce(t *testing.T) {
+	conn := testbus.Start(t)
+	owners := []owner{newOwner(t, conn), newOwner(t, conn), newOwner(t, conn)}
+	testbus.Go(t, owners[0].Run)
+	testbus.Go(t, owners[1].Run)
+	var want []string
+	for i := range 60 {
+		want = append(want, fmt.Sprint(i))
+		logEntries(t, conn, want[i], want[i/2])
+	}
+	// The third replays the whole log, as after a lost disk.
+	testbus.Go(t, owners[2].Run)
+	for _, o := range owners {
+		if n, _ := o.result(); n != 60 {
+			t.Errorf("counted %d", n)
+		}
+	}
+	if diff := cmp.Diff(want, reported(t, conn)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestLossesAreCounted(t *testing.T) {
+	conn := testbus.Start(t)
+	logEntries(t, conn, "a", "poison", "ancient", "expired", "b")
+	o := newOwner(t, conn)
+	testbus.Go(t, o.Run)
+	n, losses := o.result()
+	want := map[string]uint64{"events older than 90 days": 1, "log entries that could not be processed": 1, "reports that expired before they were published": 1}
+	if diff := cmp.Diff(want, losses) + cmp.Diff([]string{"a", "b"}, reported(t, conn)); diff != "" || n != 3 {
+		t.Errorf("counted %d\n%s", n, diff)
+	}
+}
+
+func TestLostEntriesAreAnError(t *testing.T) {
+	for name, lose := range map[string]func(context.Context, jetstream.Stream) error{
+		"holds entries 3 to 3": func(ctx context.Context, s jetstream.Stream) error { return s.Purge(ctx, jetstream.WithPurgeKeep(1)) },
+		"goes on with entry 3": func(ctx context.Context, s jetstream.Stream) error { return s.DeleteMsg(ctx, 2) },
+	} {
+		conn := testbus.Start(t)
+		logEntries(t, conn, "a", "b", "c")
+		check(t, lose(t.Context(), newOwner(t, conn).stream))
+		if err := newOwner(t, conn).Run(t.Context()); err == nil || !strings.Contains(err.Error(), name) {
+			t.Errorf("want an error that the log %s, got %v", name, err)
+		}
+	}
+}
+
+func TestIDsAreForgottenAfterTheHorizon(t *testing.T) {
+	o, begin := newOwner(t, testbus.Start(t)), time.Now()
+	check(t, o.db.Update(false, func(b *store.Batch) {
+		tx := &Tx{Batch: b, Time: begin}
+		tx.Admit("id", begin)
+		for age, remembered := range []bool{true, false} {
+			tx.Time = begin.Add(Horizon - time.Minute + time.Duration(age)*time.Hour)
+			tx.forgetExpired()
+			if _, seen := b.Bytes(seenPrefix + "id"); seen != remembered || tx.Admit("id", begin) {
+				t.Errorf("at %v: remembered is %v, or it counted again", tx.Time.Sub(begin), seen)
+			}
+		}
+	}))
+}

@@ -1,0 +1,145 @@
+package symindex
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"sort"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/testprog"
+)
+
+func TestMain(m *testing.M) { testprog.Main(m) }
+
+func TestCountUpTo(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		keys, key := rapid.SliceOf(rapid.Uint64()).Draw(t, "keys"), rapid.Uint64().Draw(t, "key")
+		slices.Sort(keys)
+		if got, want := countUpTo(keys, key), sort.Search(len(keys), func(i int) bool { return keys[i] > key }); got != want {
+			t.Fatalf("got %d, want %d", got, want)
+		}
+	})
+}
+
+func TestSymbolCoversItsAddress(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		x := &Index{}
+		names := newStringTable(x, minStringLimit)
+		for range rapid.IntRange(0, 8).Draw(t, "count") {
+			x.objects = append(x.objects, symbol{
+				start: addr.ELF(rapid.IntRange(0, 20).Draw(t, "start")), size: rapid.Uint64Range(1, 12).Draw(t, "size"), name: names.add([]byte("s")),
+			})
+		}
+		all := slices.Clone(x.objects)
+		x.objects = sortSymbols(x.objects)
+		linkEnclosing(x.objects)
+		for a := range addr.ELF(34) {
+			g, found := x.Global(a)
+			if want := slices.ContainsFunc(all, func(s symbol) bool { return s.covers(a) }); found != want || found && uint64(a-g.Start) >= g.Size {
+				t.Fatalf("%d is in %+v, of %+v", a, g, all)
+			}
+		}
+	})
+}
+
+func TestDamageCostsOneUnit(t *testing.T) {
+	data, err := os.ReadFile(testprog.Compile(t, "g++", "programs/ledger.cc", testprog.Source("programs/quiet.cc"), "-g", "-pthread"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	f, _ := elffile.Parse(data)
+	// The first unit gets an unknown abbreviation.
+	copy(f.Raw(f.Section(".debug_info"))[12:], []byte{0xff, 0xff, 0x7f})
+	index := Build(Sources{Binary: f})
+	if problems := strings.Join(index.Diagnostics(), "\n"); !strings.Contains(problems, "entry at 0xc is malformed") {
+		t.Errorf("diagnostics: %q", problems)
+	}
+	var damaged, whole Code
+	index.Lookup(f.Find("main")[0].Addr, &damaged)
+	index.Lookup(f.Find("_Z8third_ofRKSt6vectorIiSaIiEERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE")[0].Addr, &whole)
+	if string(damaged.Symbol.Name) != "main" || len(whole.Frames) != 1 || whole.Frames[0].Line != 6 {
+		t.Errorf("in the damaged unit: %+v; in the next: %+v", damaged, whole)
+	}
+}
+
+// lookUpAll checks what holds of any answer, however bad the input was.
+func lookUpAll(t *testing.T, x *Index) {
+	var code Code
+	for a := addr.ELF(0x200); a < 0x600; a += 5 {
+		x.Lookup(a, &code)
+		x.Global(a + 0x1000)
+		if s := code.Symbol; len(s.Name) > 0 && uint64(a-s.Start) >= max(s.Size, 1) {
+			t.Errorf("%#x is outside its symbol %+v", a, s)
+		}
+	}
+	x.Diagnostics()
+}
+
+func written(t testing.TB, x *Index) []byte {
+	var file bytes.Buffer
+	if err := x.Write(&file); err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
+}
+
+func FuzzDWARF(f *testing.F) {
+	testprog.AddELFSeeds(f)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file, err := elffile.Parse(data)
+		if err != nil {
+			return
+		}
+		defer file.Close()
+		x, _ := parse(written(t, Build(Sources{Binary: file, Alt: file})))
+		if x == nil {
+			t.Fatal("a new index does not parse")
+		}
+		lookUpAll(t, x)
+	})
+}
+
+func FuzzSplitDWARF(f *testing.F) {
+	library := testprog.Compile(f, "g++", "programs/tiny.cc", "-g", "-gdwarf-4", "-O2", "-gsplit-dwarf", "-shared", "-fPIC", "-nostdlib", "-Wl,-z,noseparate-code")
+	testprog.Run(f, "", "dwp", library+".dwo", "-o", library+".dwp")
+	for _, suffix := range []string{".dwo", ".dwp"} {
+		data, err := os.ReadFile(library + suffix)
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(data)
+	}
+	skeleton, err := elffile.Open(library)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if split, err := elffile.Parse(data); err == nil {
+			defer split.Close()
+			lookUpAll(t, Build(Sources{Binary: skeleton, Splits: []*elffile.File{split}}))
+		}
+	})
+}
+
+// FuzzIndex skips the checksum, which would stop nearly every input.
+func FuzzIndex(f *testing.F) {
+	file, err := elffile.Open(testprog.Compile(f, "g++", "programs/tiny.cc", "-g", "-O2", "-shared", "-fPIC", "-nostdlib", "-Wl,-z,noseparate-code"))
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(written(f, Build(Sources{Binary: file})))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		// Records are read in place, so they must be aligned as a mapping is.
+		words := make([]uint64, len(data)/8+1)
+		aligned := tableOf(&words).bytes()
+		if x, _ := parse(aligned[:copy(aligned, data)]); x != nil {
+			lookUpAll(t, x)
+		}
+	})
+}

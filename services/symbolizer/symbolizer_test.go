@@ -1,0 +1,171 @@
+package symbolizer
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/symcache"
+	"github.com/stackyard/stackyard/internal/symfile"
+	"github.com/stackyard/stackyard/internal/testbus"
+	"github.com/stackyard/stackyard/internal/testprog"
+	"github.com/stackyard/stackyard/internal/upload"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+func TestMain(m *testing.M) { testprog.Main(m) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+type rig struct {
+	*service
+	t   *testing.T
+	log jetstream.MessagesContext
+}
+
+func newRig(t *testing.T) *rig {
+	config := Config{Bus: testbus.Start(t), Dir: t.TempDir(), Cache: &symcache.Cache{Dir: t.TempDir(), Limit: symcache.DefaultLimit}, Log: testbus.Log}
+	db, err := store.Open(config.Dir, formatVersion, config.Log)
+	check(t, err)
+	t.Cleanup(func() { check(t, db.Close()) })
+	s, err := newService(t.Context(), config, db)
+	check(t, err)
+	testbus.Go(t, s.serve)
+	consumer, err := config.Bus.JS.OrderedConsumer(t.Context(), bus.Partition(0).LogStream(), jetstream.OrderedConsumerConfig{})
+	check(t, err)
+	log, err := consumer.Messages()
+	check(t, err)
+	t.Cleanup(log.Stop)
+	return &rig{s, t, log}
+}
+
+// program uploads a fixture, and returns a frame in its main.
+func (r *rig) program(source string) (symfile.File, *events.Frame) {
+	path := testprog.Compile(r.t, "g++", source, "-g", "-pthread")
+	file, err := symfile.Describe(path)
+	check(r.t, err)
+	_, err = upload.Offer(r.t.Context(), r.Bus, file, path, nil)
+	check(r.t, err)
+	f, err := elffile.Open(path)
+	check(r.t, err)
+	defer f.Close()
+	return file, &events.Frame{ModuleId: string(file.ID), Address: uint64(f.Find("main")[0].Addr)}
+}
+
+func (r *rig) publish(service, id string, frames ...*events.Frame) {
+	_, err := r.Bus.Publish(r.t.Context(), bus.CrashSubject(service), &wire.CrashBatch{Occurrences: []*events.Occurrence{{
+		Id: id, Time: timestamppb.Now(), Kind: events.Kind_KIND_CRASH, Origin: &events.Origin{Service: service}, Stacks: []*events.Stack{{Frames: frames}},
+	}}})
+	check(r.t, err)
+}
+
+func (r *rig) next() *events.Occurrence {
+	for {
+		msg, err := r.log.Next(jetstream.NextMaxWait(time.Minute))
+		check(r.t, err)
+		entry := &wire.LogEntry{}
+		if check(r.t, proto.Unmarshal(msg.Data(), entry)); len(entry.Occurrences) > 0 {
+			return entry.Occurrences[0].Occurrence
+		}
+	}
+}
+
+func TestSlowBuildRunsOnceAndHoldsUpNobody(t *testing.T) {
+	r := newRig(t)
+	_, quick := r.program("corpus/twins.cc")
+	r.publish("other", "warm-up", quick)
+	r.next()
+
+	// With the memory budget taken, a build waits as if it were huge.
+	release, err := r.modules.admit(smallInput)
+	check(t, err)
+	check(t, r.modules.small.Acquire(t.Context(), smallBudget-smallInput))
+	slow, waiting := r.program("corpus/bugs.cc")
+	const crashes = 2 * maxInFlight
+	for i := range crashes {
+		r.publish("huge", fmt.Sprint(i), waiting)
+	}
+	r.publish("other", "overtakes", quick)
+	if o := r.next(); o.Id != "overtakes" {
+		t.Fatalf("the first result is %s", o.Id)
+	}
+	release()
+	var built os.FileInfo
+	for seen := map[string]bool{}; len(seen) < crashes; {
+		o := r.next()
+		if seen[o.Id] = true; o.Stacks[0].Frames[0].Function != "main" {
+			t.Fatalf("%v", o.Stacks)
+		}
+		paths, _ := filepath.Glob(filepath.Join(r.Cache.Dir, "indexes", string(slow.ID)+"*"))
+		info, err := os.Stat(paths[0])
+		if check(t, err); built != nil && !info.ModTime().Equal(built.ModTime()) {
+			t.Fatal("the index was built again")
+		}
+		built = info
+	}
+}
+
+func TestReturnAddressIsLookedUpBeforeItself(t *testing.T) {
+	r := newRig(t)
+	_, exact := r.program("corpus/twins.cc")
+	after := proto.CloneOf(exact)
+	after.ReturnAddress = true
+	r.publish("s", "id", exact, after, &events.Frame{ModuleId: exact.ModuleId, Address: 1}, &events.Frame{ModuleId: "../x", Function: "printed"})
+	var names []string
+	for _, f := range r.next().Stacks[0].Frames {
+		names = append(names, f.Function)
+	}
+	if got := strings.Join(names, "|"); got != "main|two_aborts(int)||printed" {
+		t.Error(got)
+	}
+}
+
+func TestOffersAreChecked(t *testing.T) {
+	r := newRig(t)
+	file, _ := r.program("corpus/twins.cc")
+	for complaint, name := range map[string]symfile.Name{
+		"another build": {ID: "abcdef", Content: file.Content},
+		"not dwarf":     {ID: file.ID, Content: symfile.DWARF},
+		"malformed":     {ID: "../../x", Content: file.Content},
+	} {
+		_, err := upload.Offer(t.Context(), r.Bus, symfile.File{Name: name, Path: file.Path}, "", nil)
+		if !errors.Is(err, upload.ErrRefused) || !strings.Contains(err.Error(), complaint) {
+			t.Errorf("%v: %v", name, err)
+		}
+	}
+	// What is held is not asked for again, so nothing can replace it.
+	file.Path = testprog.Source("corpus/bugs.cc")
+	if stored, err := upload.Offer(t.Context(), r.Bus, file, "", func(_, _ uint64) { t.Error("it was sent") }); err != nil || !stored.AlreadyHeld {
+		t.Errorf("%v, %v", stored, err)
+	}
+}
+
+func TestBadMessagesDoNotBlockTheQueue(t *testing.T) {
+	r := newRig(t)
+	_, err := r.Bus.JS.Publish(t.Context(), bus.CrashSubject("s"), []byte("\xff not protobuf"))
+	check(t, err)
+	if o := r.next(); o != nil {
+		t.Errorf("want an empty result, which counts as a loss; got %v", o)
+	}
+	r.publish("s", "good")
+	if o := r.next(); o.GetId() != "good" {
+		t.Errorf("got %v", o)
+	}
+}
