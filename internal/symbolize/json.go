@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/stackyard/stackyard/internal/symindex"
@@ -15,16 +16,16 @@ import (
 // It looks at eight bytes at a time, as C++ names run to thousands.
 func isPlain(s []byte) bool {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	var marks uint64
-	for ; len(s) >= 8; s = s[8:] {
-		// A byte's high bit ends up set if it is over 0x7e, under 0x20, or one of the two.
-		w := binary.LittleEndian.Uint64(s)
-		marks |= w | (w + ones) | (w - 0x20*ones) | ((w ^ '"'*ones) - ones) | ((w ^ '\\'*ones) - ones)
+	if len(s) < 8 {
+		return !slices.ContainsFunc(s, func(c byte) bool { return c < 0x20 || c > 0x7e || c == '"' || c == '\\' })
 	}
-	for _, c := range s {
-		if c < 0x20 || c > 0x7e || c == '"' || c == '\\' {
-			return false
-		}
+	// A byte's high bit ends up set if it is over 0x7e, under 0x20, or one of the two.
+	mark := func(w uint64) uint64 {
+		return w | (w + ones) | (w - 0x20*ones) | ((w ^ '"'*ones) - ones) | ((w ^ '\\'*ones) - ones)
+	}
+	marks := mark(binary.LittleEndian.Uint64(s[len(s)-8:]))
+	for i := 0; i < len(s)-8; i += 8 {
+		marks |= mark(binary.LittleEndian.Uint64(s[i : i+8]))
 	}
 	return marks&highs == 0
 }
@@ -47,7 +48,12 @@ func (t *Tool) jsonObject(r request, middle func()) {
 	}
 	middle()
 	t.put(`"ModuleName":`)
-	t.quoted([]byte(strings.TrimPrefix(r.module, buildIDPrefix)))
+	if start := len(t.out); r.module != t.lastModule || t.lastQuoted == nil {
+		t.quoted([]byte(strings.TrimPrefix(r.module, buildIDPrefix)))
+		t.lastModule, t.lastQuoted = r.module, slices.Clone(t.out[start:])
+	} else {
+		t.out = append(t.out, t.lastQuoted...)
+	}
 }
 
 func (t *Tool) jsonFrames(r request, frames []frame) {

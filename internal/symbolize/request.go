@@ -32,6 +32,7 @@ type request struct {
 	symbol     string
 	address    addr.ELF
 	hasAddress bool
+	malformed  bool
 }
 
 // cutWord takes off a word, which may be quoted.
@@ -49,6 +50,12 @@ func cutWord(line string) (word, rest string) {
 
 func (o *Options) parseRequest(line string) (r request, err error) {
 	line = strings.TrimSpace(line)
+	// Nearly every line is a bare address.
+	if digits, isHex := strings.CutPrefix(line, "0x"); isHex && o.object != "" {
+		if number, err := strconv.ParseUint(digits, 16, 64); err == nil {
+			return request{module: o.object, address: addr.ELF(number), hasAddress: true}, nil
+		}
+	}
 	if word, rest := cutWord(line); rest != "" {
 		if c, ok := commands[word]; ok {
 			r.command, line = c, strings.TrimLeft(rest, " \t")

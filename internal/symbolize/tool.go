@@ -11,16 +11,14 @@ import (
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/mmap"
-	"github.com/stackyard/stackyard/internal/names"
 	"github.com/stackyard/stackyard/internal/symcache"
 	"github.com/stackyard/stackyard/internal/symindex"
 )
 
 const (
 	// maxLine is several times the longest path.
-	maxLine    = 64 << 10
-	flushSize  = 128 << 10
-	maxNameMap = 1 << 18
+	maxLine   = 64 << 10
+	flushSize = 128 << 10
 )
 
 // ErrNoObject says that --obj could not be read. The user has been told why.
@@ -40,14 +38,9 @@ type Tool struct {
 	code      symindex.Code
 	frames    []frame
 	out       []byte
-}
-
-// frame is what is printed of one function.
-type frame struct {
-	*symindex.Frame
-	function, file, declFile []byte
-	// start is 0 for an inlined call.
-	start addr.ELF
+	// lastQuoted is lastModule in JSON.
+	lastModule string
+	lastQuoted []byte
 }
 
 // Run answers the addresses among the options, or else each line of in.
@@ -80,7 +73,7 @@ func (t *Tool) answerArguments(ctx context.Context) {
 		if t.style == JSON {
 			t.out = append(t.out, "[,"[min(i, 1)])
 		}
-		t.answer(ctx, input)
+		t.answer(ctx, t.parse(input))
 	}
 	if t.style == JSON {
 		t.out = append(t.out, ']')
@@ -89,45 +82,73 @@ func (t *Tool) answerArguments(ctx context.Context) {
 }
 
 func (t *Tool) answerLines(ctx context.Context, in *bufio.Reader, flush func() error) error {
+	var batch []request
 	for first := true; ; first = false {
+		line, err := in.ReadSlice('\n')
+		if first {
+			line = bytes.TrimPrefix(line, []byte("\uFEFF"))
+		}
+		if errors.Is(err, bufio.ErrBufferFull) {
+			err = fmt.Errorf("a line of input is longer than %d bytes", maxLine)
+		} else if len(line) > 0 {
+			batch = append(batch, t.parse(string(line)))
+		}
 		// A sanitizer waits for each answer before it asks again.
-		if waiting, _ := in.Peek(in.Buffered()); len(t.out) > flushSize || len(t.out) > 0 && bytes.IndexByte(waiting, '\n') < 0 {
+		waiting, _ := in.Peek(in.Buffered())
+		idle := err != nil || bytes.IndexByte(waiting, '\n') < 0
+		if idle || len(batch) == symindex.PrefetchSize {
+			t.answerBatch(ctx, batch)
+			batch = batch[:0]
+		}
+		if idle || len(t.out) > flushSize {
 			if err := flush(); err != nil {
 				return err
 			}
 		}
-		line, err := in.ReadSlice('\n')
-		if errors.Is(err, bufio.ErrBufferFull) {
-			return errors.Join(flush(), fmt.Errorf("a line of input is longer than %d bytes", maxLine))
-		}
-		if first {
-			line = bytes.TrimPrefix(line, []byte("\uFEFF"))
-		}
-		if start := len(t.out); len(line) > 0 {
-			t.answer(ctx, string(line))
-			t.endJSON(start)
-		}
 		if errors.Is(err, io.EOF) {
-			return flush()
+			return nil
 		} else if err != nil {
 			return err
 		}
 	}
 }
 
-// answer prints exactly one answer, whatever the line holds.
-func (t *Tool) answer(ctx context.Context, line string) {
-	r, err := t.parseRequest(line)
-	var index *symindex.Index
-	if err != nil {
-		if line = strings.TrimSpace(line); line != "" {
-			t.Warn(fmt.Sprintf("%s: %v", line, err))
+func (t *Tool) answerBatch(ctx context.Context, batch []request) {
+	addresses := make([]addr.ELF, 0, symindex.PrefetchSize)
+	for _, r := range batch {
+		if r.hasAddress && r.module == batch[0].module {
+			addresses = append(addresses, r.address-addr.ELF(t.adjustment))
 		}
-	} else if m := t.module(ctx, r.module); m.err != nil && t.style == JSON {
-		t.printError(r, m.err)
-		return
-	} else {
-		index = m.index
+	}
+	if len(addresses) > 1 {
+		if m := t.modules[batch[0].module]; m != nil && m.index != nil {
+			m.index.Prefetch(addresses)
+		}
+	}
+	for _, r := range batch {
+		start := len(t.out)
+		t.answer(ctx, r)
+		t.endJSON(start)
+	}
+}
+
+// parse tells of a line that makes no sense. It is still answered, so that the asker stays in step.
+func (t *Tool) parse(line string) request {
+	r, err := t.parseRequest(line)
+	if r.malformed = err != nil; r.malformed && strings.TrimSpace(line) != "" {
+		t.Warn(fmt.Sprintf("%s: %v", strings.TrimSpace(line), err))
+	}
+	return r
+}
+
+func (t *Tool) answer(ctx context.Context, r request) {
+	var index *symindex.Index
+	if !r.malformed {
+		m := t.module(ctx, r.module)
+		if index = m.index; m.err != nil && t.style == JSON {
+			t.printError(r, m.err)
+			return
+		}
 	}
 	at := r.address - addr.ELF(t.adjustment)
 	switch {
@@ -151,55 +172,4 @@ func (t *Tool) answer(ctx context.Context, line string) {
 	default:
 		t.printFrames(r, t.lookup(index, at, t.inlines))
 	}
-}
-
-// lookup returns at least one frame, valid until the next call.
-func (t *Tool) lookup(index *symindex.Index, at addr.ELF, inlines bool) []frame {
-	code := &t.code
-	if *code = (symindex.Code{Frames: code.Frames[:0]}); index != nil {
-		index.Lookup(at, code)
-	}
-	if len(code.Frames) == 0 {
-		code.Frames = append(code.Frames, symindex.Frame{File: code.Symbol.File})
-	}
-	t.frames = t.frames[:0]
-	for i := range code.Frames {
-		f := frame{Frame: &code.Frames[i]}
-		if f.function = f.LinkageName; len(f.function) == 0 || t.functions == "short" {
-			f.function = f.Name
-		}
-		// Without inlines, LLVM's style names the symbol and GNU's the innermost call.
-		if i == len(code.Frames)-1 || !inlines && t.style != GNU {
-			if f.start = code.Symbol.Start; len(code.Symbol.Name) > 0 && (t.functions != "short" || len(f.function) == 0) {
-				f.function = code.Symbol.Name
-			}
-		}
-		f.function, f.file, f.declFile = t.name(f.function), t.path(f.File), t.path(f.DeclFile)
-		if t.frames = append(t.frames, f); !inlines {
-			break
-		}
-	}
-	return t.frames
-}
-
-func (t *Tool) name(symbol []byte) []byte {
-	if !t.demangle || len(symbol) < 3 || symbol[0] != '_' {
-		return symbol
-	}
-	name, known := t.demangled[&symbol[0]]
-	if !known {
-		if len(t.demangled) == maxNameMap {
-			clear(t.demangled)
-		}
-		name = []byte(names.DemangleAsLLVM(string(symbol)))
-		t.demangled[&symbol[0]] = name
-	}
-	return name
-}
-
-func (t *Tool) path(path []byte) []byte {
-	if t.baseNames {
-		return path[bytes.LastIndexByte(path, '/')+1:]
-	}
-	return path
 }

@@ -169,8 +169,8 @@ func (b *builder) closeBlock(k block) block {
 }
 
 func (b *builder) addRow(k *block, a addr.ELF, p position) {
-	if last := len(b.rows) - 1; last < int(k.firstRow) || b.rows[last] != p {
-		b.rows, b.rowOffsets = append(reserve(b.rows, 1), p), append(reserve(b.rowOffsets, 1), uint32(a-k.base))
+	if last := len(b.rows) - 1; last < int(k.firstRow) || b.rows[last].position != p {
+		b.rows = append(reserve(b.rows, 1), row{uint32(a - k.base), p})
 	}
 }
 
@@ -215,12 +215,7 @@ func (b *builder) finish() {
 	if b.blocks = overlay(overlay(b.stray, b.blocks), b.loose); len(b.blocks) > 0 {
 		b.level = events.SymbolLevel_SYMBOL_LEVEL_LINES
 	}
-	for _, k := range b.blocks {
-		b.blockEnds = append(b.blockEnds, k.end)
-	}
-	for _, s := range b.code {
-		b.codeStarts = append(b.codeStarts, s.start)
-	}
+	b.addBuckets()
 	slices.SortStableFunc(b.variables, func(a, b variable) int { return cmp.Compare(a.start, b.start) })
 	if b.unlisted > 0 {
 		b.problems = append(b.problems, fmt.Sprintf("and %d more problems", b.unlisted))

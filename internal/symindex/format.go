@@ -21,7 +21,7 @@ import (
 // Version changes with the format, and with any fix to what a build finds.
 const Version = 1
 
-const tableCount = 12
+const tableCount = 10
 
 var (
 	magic      = [8]byte{'S', 'T', 'K', 'Y', 'I', 'D', 'X', 0}
@@ -40,6 +40,8 @@ type header struct {
 type summary struct {
 	level       events.SymbolLevel
 	diagnostics stringRef
+	firstBucket addr.ELF
+	bucketShift uint64
 }
 
 // stringRef is the offset of a length-prefixed string. 0 is the empty one.
@@ -65,7 +67,12 @@ type position struct {
 	column, discriminator uint16
 }
 
-// A span, like a row, holds from its offset up to the next one's.
+// A row, and a span, holds from its offset up to the next one's.
+type row struct {
+	offset uint32
+	position
+}
+
 type span struct {
 	offset uint32
 	scope  scopeRef
@@ -109,18 +116,14 @@ type variable struct {
 type Index struct {
 	summary
 	blocks        []block
-	rows          []position
+	rows          []row
 	spans         []span
 	scopes        []scope
 	functions     []function
 	code, objects []symbol
 	variables     []variable
 	strings       []byte
-
-	// A lookup's time is its cache misses, so it searches these dense keys of
-	// blocks, rows and code, not the records.
-	blockEnds, codeStarts []addr.ELF
-	rowOffsets            []uint32
+	buckets       []place
 
 	mapped []byte
 }
@@ -148,8 +151,7 @@ func tableOf[T any](records *[]T) table {
 func (x *Index) tables() [tableCount]table {
 	return [tableCount]table{
 		tableOf(&x.blocks), tableOf(&x.rows), tableOf(&x.spans), tableOf(&x.scopes), tableOf(&x.functions),
-		tableOf(&x.code), tableOf(&x.objects), tableOf(&x.variables), tableOf(&x.strings),
-		tableOf(&x.blockEnds), tableOf(&x.codeStarts), tableOf(&x.rowOffsets),
+		tableOf(&x.code), tableOf(&x.objects), tableOf(&x.variables), tableOf(&x.strings), tableOf(&x.buckets),
 	}
 }
 
@@ -211,9 +213,6 @@ func parse(data []byte) (x *Index, checksum uint32) {
 		}
 		t.set(rest[:size])
 		rest = rest[size+padding(size):]
-	}
-	if len(x.blockEnds) != len(x.blocks) || len(x.codeStarts) != len(x.code) || len(x.rowOffsets) != len(x.rows) {
-		return nil, 0
 	}
 	return x, h.checksum
 }

@@ -3,7 +3,6 @@ package symindex
 import (
 	"bytes"
 	"encoding/binary"
-	"math/bits"
 	"sort"
 	"strconv"
 	"strings"
@@ -62,14 +61,12 @@ func (x *Index) Diagnostics() []string {
 }
 
 func (x *Index) str(ref stringRef) []byte {
-	if int(ref) >= len(x.strings) {
+	start := int(ref) + stringHeader
+	if ref == 0 || start > len(x.strings) {
 		return nil
 	}
-	length, n := binary.Uvarint(x.strings[ref:])
-	if rest := x.strings[int(ref)+max(n, 0):]; length <= uint64(len(rest)) {
-		return rest[:length:length]
-	}
-	return nil
+	end := min(start+int(binary.LittleEndian.Uint16(x.strings[ref:])), len(x.strings))
+	return x.strings[start:end:end]
 }
 
 func part[T any](records []T, first, count uint32) []T {
@@ -79,40 +76,25 @@ func part[T any](records []T, first, count uint32) []T {
 	return records[first:][:count]
 }
 
-// countUpTo returns how many of the sorted keys are at most key. It has no
-// branch on the keys, where sort.Search mispredicts every other step.
-func countUpTo[K ~uint32 | ~uint64](keys []K, key K) int {
-	first := 0
-	for n := len(keys); n > 0; n /= 2 {
-		_, isGreater := bits.Sub64(uint64(key), uint64(keys[first+n/2]), 0)
-		first += (n - n/2) & (int(isGreater) - 1)
-	}
-	return first
-}
-
 // Lookup fills in c for the instruction at a, reusing its memory.
 func (x *Index) Lookup(a addr.ELF, c *Code) {
-	c.Frames = c.Frames[:0]
-	if i := countUpTo(x.blockEnds, a); i < len(x.blocks) && x.blocks[i].start <= a {
-		c.Frames = x.appendFrames(c.Frames, &x.blocks[i], a)
-	}
+	p, b := x.find(a)
 	outermost := &Frame{}
-	if len(c.Frames) > 0 {
+	if c.Frames = c.Frames[:0]; b != nil {
+		c.Frames = x.appendFrames(c.Frames, b, p)
 		outermost = &c.Frames[len(c.Frames)-1]
 	}
-	c.Symbol = x.symbolAt(x.code[:countUpTo(x.codeStarts, a)], a, outermost)
+	c.Symbol = x.symbolAt(x.code[:p.symbol], a, outermost)
 }
 
-func (x *Index) appendFrames(frames []Frame, b *block, a addr.ELF) []Frame {
-	offset := uint32(a - b.base)
-	spans := part(x.spans, b.firstSpan, b.spanCount)
+func (x *Index) appendFrames(frames []Frame, b *block, p place) []Frame {
 	var at position
-	if i := countUpTo(part(x.rowOffsets, b.firstRow, b.rowCount), offset); i > 0 {
-		at = x.rows[int(b.firstRow)+i-1]
+	if p.row > 0 {
+		at = x.rows[b.firstRow+p.row-1].position
 	}
 	var ref scopeRef
-	if i := sort.Search(len(spans), func(i int) bool { return spans[i].offset > offset }); i > 0 {
-		ref = spans[i-1].scope
+	if p.span > 0 {
+		ref = x.spans[b.firstSpan+p.span-1].scope
 	}
 	for {
 		var s scope
@@ -148,7 +130,7 @@ func (x *Index) symbolAt(symbols []symbol, a addr.ELF, f *Frame) Symbol {
 	}
 	best, bestMatch := &symbols[n-1], 0
 	if n > 1 && symbols[n-2].start == best.start {
-		for i := n - 1; i >= 0 && symbols[i].start == best.start && symbols[i].covers(a); i-- {
+		for i := n - 1; i >= 0 && symbols[i].start == best.start && symbols[i].covers(a) && bestMatch < 3; i-- {
 			if match := f.match(x.str(symbols[i].name)); match > bestMatch {
 				best, bestMatch = &symbols[i], match
 			}

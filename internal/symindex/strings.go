@@ -7,8 +7,12 @@ import (
 	"math"
 )
 
-// maxString cuts a name that is longer than any that a demangler would take.
-const maxString = 1 << 16
+const (
+	// stringHeader is the size of a string's length.
+	stringHeader = 2
+	// maxString cuts a name that is longer than any that people would read.
+	maxString = math.MaxUint16
+)
 
 // stringTable stores each distinct string once. A Go map would hold a second
 // copy of each, and pointers for the collector to follow.
@@ -54,9 +58,9 @@ func (t *stringTable) add(s []byte) stringRef {
 }
 
 func (t *stringTable) append(s []byte) stringRef {
-	x := t.index
+	x, s := t.index, s[:min(len(s), maxString)]
 	ref := stringRef(len(x.strings))
-	x.strings = append(binary.AppendUvarint(reserve(x.strings, len(s)+binary.MaxVarintLen32), uint64(len(s))), s...)
+	x.strings = append(binary.LittleEndian.AppendUint16(reserve(x.strings, stringHeader+len(s)), uint16(len(s))), s...)
 	return ref
 }
 

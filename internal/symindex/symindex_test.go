@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"slices"
-	"sort"
 	"strings"
 	"testing"
 
@@ -17,14 +16,19 @@ import (
 
 func TestMain(m *testing.M) { testprog.Main(m) }
 
-func TestCountUpTo(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		keys, key := rapid.SliceOf(rapid.Uint64()).Draw(t, "keys"), rapid.Uint64().Draw(t, "key")
-		slices.Sort(keys)
-		if got, want := countUpTo(keys, key), sort.Search(len(keys), func(i int) bool { return keys[i] > key }); got != want {
-			t.Fatalf("got %d, want %d", got, want)
+func TestBucketsChangeNoAnswer(t *testing.T) {
+	f, err := elffile.Open(testprog.Compile(t, "g++", "programs/ledger.cc", "-g", "-O2", "-pthread"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	x := Build(Sources{Binary: f})
+	for a := range addr.ELF(0x8000) {
+		got, _ := x.find(a)
+		if want, _ := x.locate(a, place{}, nowhere); got != want || len(x.buckets) < 10 {
+			t.Fatalf("%#x is at %+v by %d buckets, but at %+v", a, got, len(x.buckets), want)
 		}
-	})
+	}
 }
 
 func TestSymbolCoversItsAddress(t *testing.T) {
@@ -72,6 +76,7 @@ func TestDamageCostsOneUnit(t *testing.T) {
 func lookUpAll(t *testing.T, x *Index) {
 	var code Code
 	for a := addr.ELF(0x200); a < 0x600; a += 5 {
+		x.Prefetch([]addr.ELF{a, a + 1})
 		x.Lookup(a, &code)
 		x.Global(a + 0x1000)
 		if s := code.Symbol; len(s.Name) > 0 && uint64(a-s.Start) >= max(s.Size, 1) {
