@@ -13,14 +13,14 @@ build:
 
 # Property tests are seeded, so that a failure repeats.
 test:
-	RAPID_SEED=1 go test -race -timeout 20m ./...
+	RAPID_SEED=1 RAPID_NOFAILFILE=true go test -race -timeout 20m ./...
 
 bench:
 	go test -run '^$$' -bench . -benchtime 1x -timeout 60m ./e2e
 
 fuzz:
 	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' internal services | while IFS=': ' read file _ target; do \
-		echo "$$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s "./$$(dirname $$file)"; done
+		echo "$$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x "./$$(dirname $$file)"; done
 
 demo: build
 	@examples/demo.sh

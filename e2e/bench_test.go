@@ -120,7 +120,7 @@ func BenchmarkSymbolize(b *testing.B) {
 }
 
 // addr2lineLimit ends addr2line where it is hopeless. Its row then shows the limit.
-const addr2lineLimit = "120"
+const addr2lineLimit = "60"
 
 func raceOtherTools(b *testing.B, y *yard, pkg, file string, addresses []uint64) {
 	gsym, gsymutil := filepath.Join(b.TempDir(), "index.gsym"), testprog.Tool(b, "llvm-gsymutil")

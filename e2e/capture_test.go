@@ -45,6 +45,7 @@ func TestCauses(t *testing.T) {
 		{"recursion", syscall.SIGSEGV, "stack overflow in fault_recursion", []string{"recursion: #", " main at faults.c"}},
 		{"huge_frame", syscall.SIGSEGV, "stack overflow in fault_huge_frame", nil},
 		{"jit", syscall.SIGSEGV, "null dereference in fault_jit", []string{"(in no module)"}},
+		{"jit_frame", syscall.SIGILL, "trap instruction in fault_jit_frame", []string{"(by frame pointer)", " main at faults.c"}},
 		{"in_handler", syscall.SIGSEGV, "null dereference in fault_in_handler", []string{"<signal handler called>", " main at faults.c"}},
 		{"raised_again", syscall.SIGSEGV, "null dereference in fault_member", []string{"at address 0x190\n"}},
 		{"handler_aborts", syscall.SIGABRT, "null dereference in fault_member", []string{"0x190, whose handler ended the process with SIGABRT"}},

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
@@ -92,6 +93,9 @@ func (o *options) site() (*site.Site, error) {
 	return s, nil
 }
 
+// slowQuery is when to say why the user is waiting.
+const slowQuery = 5 * time.Second
+
 // query runs a job once all that earlier commands left undone is counted.
 func (o *options) query(ctx context.Context, job site.Job) error {
 	s, err := o.site()
@@ -99,12 +103,15 @@ func (o *options) query(ctx context.Context, job site.Job) error {
 		return err
 	}
 	return s.Do(ctx, func(ctx context.Context, conn *bus.Conn) error {
+		slow := time.AfterFunc(slowQuery, func() { say("waiting for earlier crashes to be counted") })
+		defer slow.Stop()
 		if err := runner.Drain(ctx, s, conn); err != nil && ctx.Err() == nil {
 			s.Log.Warn("crashes wait in the spool", "error", err)
 		}
 		if err := settle(ctx, s, conn); err != nil {
 			return err
 		}
+		slow.Stop()
 		return job(ctx, conn)
 	})
 }

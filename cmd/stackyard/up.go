@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"regexp"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/render"
 	"github.com/stackyard/stackyard/internal/site"
+	"github.com/stackyard/stackyard/pkg/events"
 )
 
 const upGreeting = `Stackyard is up, with its data in %[1]s
@@ -40,7 +40,7 @@ func upCommand(o *options) *cobra.Command {
 		return untilStopped(cmd, func(ctx context.Context) error {
 			return s.Stay(ctx, int(*port), func(address site.Address) {
 				if o.json {
-					_ = json.NewEncoder(os.Stdout).Encode(map[string]string{"url": address.URL, "credentials": address.Credentials})
+					_ = writeJSON(os.Stdout, &events.Endpoint{Url: address.URL, Credentials: address.Credentials}) // it serves on regardless
 					return
 				}
 				fmt.Printf(upGreeting, render.Escape(s.Dir), address.URL, shellWord(address.Credentials))

@@ -42,6 +42,10 @@ const (
 	maxLogBytes    = 4 << 30
 	maxReportBytes = 4 << 30
 
+	// duplicateWindow is the least that NATS allows. Folds remove duplicates, and
+	// a server that starts reads all messages within the window again.
+	duplicateWindow = 100 * time.Millisecond
+
 	partitionsKey = "stackyard.partitions"
 	// publishTimeout allows for a slow disk under a server that syncs each message.
 	publishTimeout = 30 * time.Second
@@ -116,7 +120,12 @@ func Provision(ctx context.Context, nc *nats.Conn, partitions int) (*Conn, error
 	if _, err := js.CreateOrUpdateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: FileBucket}); err != nil {
 		return nil, fmt.Errorf("making the object store: %w", err)
 	}
+	files, err := js.Stream(ctx, "OBJ_"+FileBucket)
+	if err != nil {
+		return nil, err
+	}
 	configs := []jetstream.StreamConfig{
+		files.CachedInfo().Config,
 		{Name: events.ReportStream, Subjects: []string{events.Filter{}.Subject()}, MaxBytes: maxReportBytes, MaxAge: ReportRetention},
 	}
 	for p := range Partition(partitions) {
@@ -128,7 +137,7 @@ func Provision(ctx context.Context, nc *nats.Conn, partitions int) (*Conn, error
 		MaxBytes: maxQueueBytes, Metadata: map[string]string{partitionsKey: strconv.Itoa(partitions)},
 	})
 	for _, config := range configs {
-		config.Discard = jetstream.DiscardNew
+		config.Discard, config.Duplicates = jetstream.DiscardNew, duplicateWindow
 		if _, err := js.CreateOrUpdateStream(ctx, config); err != nil {
 			return nil, fmt.Errorf("making stream %s: %w", config.Name, err)
 		}

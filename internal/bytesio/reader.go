@@ -155,8 +155,17 @@ func (r *Reader) Limit(n uint64) Reader {
 	return Reader{Data: r.Data[:r.Pos], Pos: start, Failed: r.Failed}
 }
 
-// CStringAt returns the string at offset in a string table, or nil.
+// maxString keeps a table without NULs from costing its size for each string.
+const maxString = 1 << 16
+
+// CStringAt returns the string at offset in a string table, or nil. A longer one is cut to 64 KiB.
 func CStringAt(table []byte, offset uint64) []byte {
 	r := At(table, offset)
-	return r.CString()
+	s := r.Bytes(uint64(min(r.Len(), maxString)))
+	if end := bytes.IndexByte(s, 0); end >= 0 {
+		return s[:end]
+	} else if len(s) < maxString {
+		return nil
+	}
+	return s
 }

@@ -39,9 +39,10 @@ type File struct {
 	// Damage describes what is wrong with the headers, or is empty.
 	Damage string
 
-	data     []byte
-	owned    [][]byte
-	inflated map[*Section][]byte
+	data         []byte
+	owned        [][]byte
+	inflated     map[*Section][]byte
+	inflatedSize uint64
 }
 
 // Prog is a program header.

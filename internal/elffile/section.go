@@ -2,6 +2,7 @@ package elffile
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"fmt"
@@ -48,6 +49,7 @@ func (s *Section) Contains(a addr.ELF) bool {
 func (f *File) readSections(offset, count uint64, namesIndex uint32) {
 	r := bytesio.At(f.data, offset)
 	var nameOffsets []uint32
+	var total uint64
 	for i := uint64(0); i == 0 || i < count; i++ {
 		if r.Len() < sectionHeaderSize {
 			f.truncated("section headers")
@@ -69,6 +71,10 @@ func (f *File) readSections(offset, count uint64, namesIndex uint32) {
 		}
 		if i > 0 && s.Type != elf.SHT_NOBITS && uint64(len(f.slice(s.Offset, s.Size))) < s.Size {
 			f.truncated("sections")
+		}
+		// Sections that share their bytes would let a small file cost any amount of work.
+		if total += uint64(len(f.Raw(&s))); total > 2*uint64(len(f.data)) {
+			f.Damage, s.Size = cmp.Or(f.Damage, "damaged: its sections overlap"), 0
 		}
 		f.Sections = append(f.Sections, s)
 	}
@@ -146,6 +152,9 @@ func (f *File) Data(s *Section) ([]byte, error) {
 	if size > inflationLimit(stream) {
 		return nil, fmt.Errorf("%s claims to inflate from %d to %d bytes, over the limit of %d times",
 			s.Name, len(stream), size, maxCompressionRatio)
+	}
+	if f.inflatedSize += size; f.inflatedSize > 4*inflationLimit(f.data) {
+		return nil, fmt.Errorf("%s takes the file over its limit of inflated bytes", s.Name)
 	}
 	data, err := mmap.Scratch(int(size))
 	if err != nil {

@@ -22,6 +22,9 @@ const (
 	wordText                        = 22
 	firstGoFuncWord, lastGoFuncWord = 40, 46
 
+	// maxSegments bounds the search. Linkers write about a dozen.
+	maxSegments = 64
+
 	pcdataInlineIndex  = 2
 	funcdataInlineTree = 3
 	inlinedCallSize    = 16
@@ -41,7 +44,7 @@ type Table struct {
 
 // Open finds the table through the runtime's moduledata.
 func Open(f *elffile.File) (*Table, error) {
-	if !f.Has(".go.buildinfo") {
+	if !f.Has(".go.buildinfo") || len(f.Progs) > maxSegments {
 		return nil, ErrNotGo
 	}
 	for _, p := range f.Loads() {

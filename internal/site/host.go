@@ -72,7 +72,7 @@ func (s *Site) host(ctx context.Context, port int, job Job) error {
 	if err != nil {
 		return err
 	}
-	defer server.Shutdown()
+	defer stopServer(server)
 	nc, err := nats.Connect("", nats.InProcessServer(server), nats.Nkey(public, key.Sign), nats.NoReconnect(), s.logErrors())
 	if err != nil {
 		return err

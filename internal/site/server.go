@@ -47,6 +47,12 @@ func startServer(dir string, port int, ownerKey string, log *slog.Logger) (*serv
 	return s, nil
 }
 
+// stopServer stops JetStream first. Shutdown alone would sleep 50 ms, to tell consumers to move to another server.
+func stopServer(s *server.Server) {
+	_ = s.ShutdownJetStream() // Shutdown does whatever is left
+	s.Shutdown()
+}
+
 // serverLogger shows only what concerns the disk. The rest is routine for a
 // server whose clients, and which itself, may be killed at any time.
 type serverLogger struct {

@@ -8,8 +8,13 @@ import (
 	"github.com/stackyard/stackyard/internal/symindex"
 )
 
-// maxNameMap bounds the demangled names that are kept.
-const maxNameMap = 1 << 18
+const (
+	// maxNameMap bounds the demangled names that are kept.
+	maxNameMap = 1 << 18
+	// Demangling makes much garbage on a tiny heap, which would be collected all
+	// the time. Memory that is never touched makes the heap look larger.
+	ballastSize = 16 << 20
+)
 
 // frame is what is printed of one function.
 type frame struct {
@@ -54,6 +59,9 @@ func (t *Tool) name(symbol []byte) []byte {
 	}
 	name, known := t.demangled[&symbol[0]]
 	if !known {
+		if t.ballast == nil {
+			t.ballast = make([]byte, ballastSize)
+		}
 		if len(t.demangled) == maxNameMap {
 			clear(t.demangled)
 		}

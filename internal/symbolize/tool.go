@@ -35,6 +35,7 @@ type Tool struct {
 	modules map[string]*module
 	// demangled is keyed by where a name lies in its index.
 	demangled map[*byte][]byte
+	ballast   []byte
 	code      symindex.Code
 	frames    []frame
 	out       []byte

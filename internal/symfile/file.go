@@ -109,7 +109,7 @@ func contentOf(f *elffile.File) Content {
 		return Split
 	case f.HasCode() && hasDWARF:
 		return BinaryDWARF
-	case f.HasCode() && f.Symbols().Len() > 0:
+	case f.HasCode() && (f.Symbols().Len() > 0 || f.Has(".gnu_debugdata")):
 		return BinarySymtab
 	case f.HasCode():
 		return Binary

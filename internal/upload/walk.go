@@ -64,7 +64,7 @@ func (p *Plan) add(path string, named bool) {
 			return err
 		}
 		if file.Content == symfile.Partial {
-			p.Warnings = append(p.Warnings, path+" is truncated; a whole copy can still be uploaded later")
+			p.Warnings = append(p.Warnings, path+" is truncated or damaged; a whole copy can still be uploaded later")
 		}
 		p.plan(file)
 		if file.Content != symfile.Split {

@@ -255,6 +255,61 @@ func (x *Report) GetTime() *timestamppb.Timestamp {
 	return nil
 }
 
+// Endpoint is where to subscribe to reports: the line of `up --json`.
+type Endpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the NATS server.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// The path of the file that logs in.
+	Credentials   string `protobuf:"bytes,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Endpoint) Reset() {
+	*x = Endpoint{}
+	mi := &file_pkg_events_report_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Endpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Endpoint) ProtoMessage() {}
+
+func (x *Endpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_report_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
+func (*Endpoint) Descriptor() ([]byte, []int) {
+	return file_pkg_events_report_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Endpoint) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Endpoint) GetCredentials() string {
+	if x != nil {
+		return x.Credentials
+	}
+	return ""
+}
+
 // Issue is all occurrences of one bug in one service.
 type Issue struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -280,7 +335,7 @@ type Issue struct {
 
 func (x *Issue) Reset() {
 	*x = Issue{}
-	mi := &file_pkg_events_report_proto_msgTypes[1]
+	mi := &file_pkg_events_report_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -292,7 +347,7 @@ func (x *Issue) String() string {
 func (*Issue) ProtoMessage() {}
 
 func (x *Issue) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_events_report_proto_msgTypes[1]
+	mi := &file_pkg_events_report_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -305,7 +360,7 @@ func (x *Issue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Issue.ProtoReflect.Descriptor instead.
 func (*Issue) Descriptor() ([]byte, []int) {
-	return file_pkg_events_report_proto_rawDescGZIP(), []int{1}
+	return file_pkg_events_report_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Issue) GetId() string {
@@ -405,7 +460,10 @@ const file_pkg_events_report_proto_rawDesc = "" +
 	"\x05issue\x18\x05 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x12\x12\n" +
 	"\x04text\x18\x06 \x01(\tR\x04text\x12\x10\n" +
 	"\x03url\x18\a \x01(\tR\x03url\x12.\n" +
-	"\x04time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\xc6\x03\n" +
+	"\x04time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04time\">\n" +
+	"\bEndpoint\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12 \n" +
+	"\vcredentials\x18\x02 \x01(\tR\vcredentials\"\xc6\x03\n" +
 	"\x05Issue\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12-\n" +
@@ -456,26 +514,27 @@ func file_pkg_events_report_proto_rawDescGZIP() []byte {
 }
 
 var file_pkg_events_report_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_pkg_events_report_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_pkg_events_report_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_pkg_events_report_proto_goTypes = []any{
 	(Change)(0),                   // 0: stackyard.events.v1.Change
 	(State)(0),                    // 1: stackyard.events.v1.State
 	(*Report)(nil),                // 2: stackyard.events.v1.Report
-	(*Issue)(nil),                 // 3: stackyard.events.v1.Issue
-	(Kind)(0),                     // 4: stackyard.events.v1.Kind
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*Occurrence)(nil),            // 6: stackyard.events.v1.Occurrence
+	(*Endpoint)(nil),              // 3: stackyard.events.v1.Endpoint
+	(*Issue)(nil),                 // 4: stackyard.events.v1.Issue
+	(Kind)(0),                     // 5: stackyard.events.v1.Kind
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*Occurrence)(nil),            // 7: stackyard.events.v1.Occurrence
 }
 var file_pkg_events_report_proto_depIdxs = []int32{
-	4, // 0: stackyard.events.v1.Report.kind:type_name -> stackyard.events.v1.Kind
+	5, // 0: stackyard.events.v1.Report.kind:type_name -> stackyard.events.v1.Kind
 	0, // 1: stackyard.events.v1.Report.change:type_name -> stackyard.events.v1.Change
-	3, // 2: stackyard.events.v1.Report.issue:type_name -> stackyard.events.v1.Issue
-	5, // 3: stackyard.events.v1.Report.time:type_name -> google.protobuf.Timestamp
-	4, // 4: stackyard.events.v1.Issue.kind:type_name -> stackyard.events.v1.Kind
+	4, // 2: stackyard.events.v1.Report.issue:type_name -> stackyard.events.v1.Issue
+	6, // 3: stackyard.events.v1.Report.time:type_name -> google.protobuf.Timestamp
+	5, // 4: stackyard.events.v1.Issue.kind:type_name -> stackyard.events.v1.Kind
 	1, // 5: stackyard.events.v1.Issue.state:type_name -> stackyard.events.v1.State
-	6, // 6: stackyard.events.v1.Issue.latest:type_name -> stackyard.events.v1.Occurrence
-	5, // 7: stackyard.events.v1.Issue.first_seen:type_name -> google.protobuf.Timestamp
-	5, // 8: stackyard.events.v1.Issue.last_seen:type_name -> google.protobuf.Timestamp
+	7, // 6: stackyard.events.v1.Issue.latest:type_name -> stackyard.events.v1.Occurrence
+	6, // 7: stackyard.events.v1.Issue.first_seen:type_name -> google.protobuf.Timestamp
+	6, // 8: stackyard.events.v1.Issue.last_seen:type_name -> google.protobuf.Timestamp
 	9, // [9:9] is the sub-list for method output_type
 	9, // [9:9] is the sub-list for method input_type
 	9, // [9:9] is the sub-list for extension type_name
@@ -495,7 +554,7 @@ func file_pkg_events_report_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_events_report_proto_rawDesc), len(file_pkg_events_report_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

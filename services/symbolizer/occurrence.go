@@ -3,6 +3,7 @@ package symbolizer
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -30,15 +31,26 @@ const (
 	maxFunctionName = 8 << 10
 )
 
+// job says how an occurrence came here.
+type job struct {
+	// revision is one that was counted before.
+	revision bool
+	// overdue is one that has been tried before, and must not block the queue.
+	overdue bool
+}
+
 // symbolize names an occurrence in place.
-func (s *service) symbolize(ctx context.Context, o *events.Occurrence, revision bool) (*wire.Symbolized, error) {
+func (s *service) symbolize(ctx context.Context, o *events.Occurrence, j job) (*wire.Symbolized, error) {
 	ids := slices.DeleteFunc(wire.UsedModules(o), func(id elffile.ID) bool { return !symfile.ValidID(id) })
 	found := make([]*module, len(ids))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for i, id := range ids {
 		group.Go(func() (err error) {
-			found[i], err = s.modules.get(ctx, id, revision)
+			found[i], err = s.modules.get(ctx, id, j.revision)
+			if err != nil && j.overdue && ctx.Err() == nil && !errors.Is(err, errBusy) {
+				found[i], err = &module{ModuleRecord: &ModuleRecord{Problems: []string{err.Error()}, Awaited: []*wire.Awaited{{Id: string(id)}}}}, nil
+			}
 			return err
 		})
 	}
@@ -47,7 +59,7 @@ func (s *service) symbolize(ctx context.Context, o *events.Occurrence, revision 
 	}
 	defer runtime.KeepAlive(found)
 
-	result := &wire.Symbolized{Occurrence: o, Revision: revision}
+	result := &wire.Symbolized{Occurrence: o, Revision: j.revision}
 	n := namer{modules: map[string]*module{}, named: map[site][]*events.Frame{}}
 	for i, m := range found {
 		id := string(ids[i])

@@ -29,7 +29,9 @@ const (
 	ackWait     = 30 * time.Second
 	// How soon a message comes again if its index is being built, or if the bus failed.
 	busyDelay    = 200 * time.Millisecond
-	failureDelay = 2 * time.Second
+	failureDelay = time.Second
+	// failurePatience is how long a crash waits for files that cannot be read, before it goes on without them.
+	failurePatience = 2 * time.Second
 )
 
 // Config is what a symbolizer needs.
@@ -152,6 +154,11 @@ func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
 	if proto.Unmarshal(msg.Data(), batch) != nil {
 		batch.Occurrences = []*events.Occurrence{{}}
 	}
+	meta, err := msg.Metadata()
+	if err != nil {
+		return err
+	}
+	job := job{revision: strings.HasPrefix(msg.Subject(), bus.RevisionPrefix), overdue: time.Since(meta.Timestamp) > failurePatience && meta.NumDelivered > 1}
 	results := map[bus.Partition][]*wire.Symbolized{}
 	for _, o := range batch.GetOccurrences() {
 		// An empty result has the reporter count the loss, where users look.
@@ -159,7 +166,7 @@ func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
 		err := wire.Check(o)
 		if err != nil {
 			s.Log.Warn("an occurrence is dropped", "subject", msg.Subject(), "error", err)
-		} else if result, err = s.symbolize(ctx, o, strings.HasPrefix(msg.Subject(), bus.RevisionPrefix)); err != nil {
+		} else if result, err = s.symbolize(ctx, o, job); err != nil {
 			return err
 		}
 		p := s.Bus.PartitionOf(o.GetOrigin().GetService())

@@ -157,6 +157,16 @@ func TestOffersAreChecked(t *testing.T) {
 	}
 }
 
+func TestUnreadableFilesDoNotBlockTheQueue(t *testing.T) {
+	r := newRig(t)
+	_, frame := r.program("corpus/twins.cc")
+	check(t, errors.Join(os.RemoveAll(r.Cache.Dir), os.WriteFile(r.Cache.Dir, nil, 0o600)))
+	r.publish("s", "id", frame)
+	if o := r.next(); o.Id != "id" || o.Stacks[0].Frames[0].Function != "" {
+		t.Errorf("got %v", o)
+	}
+}
+
 func TestBadMessagesDoNotBlockTheQueue(t *testing.T) {
 	r := newRig(t)
 	_, err := r.Bus.JS.Publish(t.Context(), bus.CrashSubject("s"), []byte("\xff not protobuf"))

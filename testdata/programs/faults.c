@@ -56,6 +56,14 @@ NOINLINE void fault_jit(void) {
   sink++;
 }
 
+// This code keeps a frame pointer, and nothing else tells who called it.
+NOINLINE void fault_jit_frame(void) {
+  static const unsigned char enter_and_trap[] = {0x55, 0x48, 0x89, 0xe5, 0x50, 0x0f, 0x0b};
+  void *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ((void (*)(void))memcpy(code, enter_and_trap, sizeof enter_and_trap))();
+  sink++;
+}
+
 static void on_alt_stack(int sig, void (*handler)(int)) {
   static char stack[1 << 16];
   sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, 0);
@@ -121,6 +129,7 @@ NOINLINE int dispatch(const char *name) {
   ON(recursion, sink = fault_recursion(0))
   ON(huge_frame, fault_huge_frame())
   ON(jit, fault_jit())
+  ON(jit_frame, fault_jit_frame())
   ON(in_handler, signal(SIGUSR1, fault_in_handler); raise(SIGUSR1))
   ON(raised_again, on_alt_stack(SIGSEGV, raise_again); fault_member())
   ON(handler_aborts, on_alt_stack(SIGSEGV, abort_in_handler); fault_member())
