@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"debug/dwarf"
 	"debug/elf"
 	"encoding/json"
 	"fmt"
@@ -123,7 +124,9 @@ func (y *yard) wantLLVMAnswers(file, reference string, n int) {
 			want[len(want)-1].FunctionName = ours[last].FunctionName
 		}
 		if !slices.Equal(ours, want) {
-			if differences++; differences <= 3 {
+			if differences < 3 && isAnOverlappingUnitsAnswer(t, reference, addresses[i], ours) {
+				t.Logf("%#x: units overlap, and ours is another's answer", addresses[i])
+			} else if differences++; differences <= 3 {
 				t.Errorf("%#x:\n ours %v\n llvm %v", addresses[i], ours, want)
 			}
 		} else if ours[0].Line != 0 {
@@ -133,6 +136,49 @@ func (y *yard) wantLLVMAnswers(file, reference string, n int) {
 	if differences > 0 || withLines < n/2 {
 		t.Errorf("%s: %d of %d answers differ, and %d agree on a line", file, differences, n, withLines)
 	}
+}
+
+// isAnOverlappingUnitsAnswer asks debug/dwarf whether several units claim an
+// address, and whether one of them gives it exactly these lines.
+func isAnOverlappingUnitsAnswer(t testing.TB, file string, pc uint64, frames []answerFrame) bool {
+	f, err := elf.Open(file)
+	check(t, err)
+	defer func() { check(t, f.Close()) }()
+	data, err := f.DWARF()
+	check(t, err)
+	var units [][]int
+	for r := data.Reader(); ; {
+		entry, err := r.Next()
+		if check(t, err); entry == nil {
+			break
+		}
+		ranges, _ := data.Ranges(entry) // most entries have none
+		holds := slices.ContainsFunc(ranges, func(r [2]uint64) bool { return r[0] <= pc && pc < r[1] })
+		switch {
+		case entry.Tag == dwarf.TagCompileUnit && !holds:
+			r.SkipChildren()
+		case entry.Tag == dwarf.TagCompileUnit:
+			units = append(units, []int{lineAt(t, data, entry, pc)})
+		case entry.Tag == dwarf.TagInlinedSubroutine && holds:
+			line, _ := entry.Val(dwarf.AttrCallLine).(int64)
+			units[len(units)-1] = slices.Insert(units[len(units)-1], 1, int(line))
+		}
+	}
+	return len(units) > 1 && slices.ContainsFunc(units, func(lines []int) bool {
+		return slices.EqualFunc(lines, frames, func(line int, f answerFrame) bool { return line == f.Line })
+	})
+}
+
+// lineAt scans the whole table, as SeekPC misses sequences that are out of order.
+func lineAt(t testing.TB, data *dwarf.Data, unit *dwarf.Entry, pc uint64) int {
+	lines, err := data.LineReader(unit)
+	check(t, err)
+	for before, row := (dwarf.LineEntry{EndSequence: true}), (dwarf.LineEntry{}); lines.Next(&row) == nil; before = row {
+		if !before.EndSequence && before.Address <= pc && pc < row.Address {
+			return before.Line
+		}
+	}
+	return 0
 }
 
 // debianDebugFile returns the largest debug file of an installed package.

@@ -144,8 +144,12 @@ func TestUploadWalksAndSkips(t *testing.T) {
 
 	// The object store is the record: the caches can go.
 	check(t, os.RemoveAll(filepath.Join(y.dir, "cache")))
+	manifests, _ := filepath.Glob(filepath.Join(y.dir, "symbolizer", "MANIFEST*"))
+	for _, path := range manifests {
+		check(t, os.Remove(path))
+	}
 	stripped, _ := testprog.Strip(t, faults(t))
-	wantText(t, y.run(stripped, "null").stderr, "in fault_null", ": new\n")
+	wantText(t, y.run(stripped, "null").stderr, "cache is made anew", "in fault_null", ": new\n")
 	for _, index := range y.indexes() {
 		check(t, os.Truncate(index, 100))
 	}

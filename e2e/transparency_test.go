@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -103,6 +104,20 @@ func TestStopsAndContinuesWithTheProgram(t *testing.T) {
 		if p.wait() != 0 || !strings.HasSuffix(p.stdout.String(), "on\n") {
 			t.Errorf("SIGCONT to the %s: exit %d, output %q", whom, p.wait(), p.stdout.String())
 		}
+	}
+}
+
+func TestClosedStderrHarmsNobody(t *testing.T) {
+	t.Parallel()
+	y := newYard(t)
+	reader, writer, err := os.Pipe()
+	check(t, errors.Join(err, reader.Close()))
+	defer writer.Close()
+	// The program outlives the report, which is written once the query can see the crash.
+	cmd := y.command("run", "--", "sh", "-c", `exec 2>/dev/null; "$0" null; until "$1" issues list | grep -q fault_null; do :; done; sleep 1; exit 5`, faults(t), y.binary)
+	cmd.Stderr = writer
+	if r := finish(t, cmd); r.status != 5 {
+		t.Errorf("exit %d", r.status)
 	}
 }
 

@@ -106,7 +106,7 @@ func (o *options) query(ctx context.Context, job site.Job) error {
 		slow := time.AfterFunc(slowQuery, func() { say("waiting for earlier crashes to be counted") })
 		defer slow.Stop()
 		if err := runner.Drain(ctx, s, conn); err != nil && ctx.Err() == nil {
-			s.Log.Warn("crashes wait in the spool", "error", err)
+			s.Log.Warn("the spool is not delivered", "error", err)
 		}
 		if err := settle(ctx, s, conn); err != nil {
 			return err

@@ -49,10 +49,10 @@ func (s *sections) load(f *elffile.File, suffix string) error {
 	return errors.Join(errs...)
 }
 
-// Size returns how many bytes of f's sections Open reads.
+// Size returns how many bytes of f's sections Open, or OpenSplit, reads.
 func Size(f *elffile.File) (size uint64) {
 	for _, section := range new(sections).byName() {
-		size += f.DataSize(f.Section(section.name))
+		size += f.DataSize(f.Section(section.name)) + f.DataSize(f.Section(section.name+".dwo"))
 	}
 	return size
 }

@@ -172,10 +172,8 @@ func (f *Fold) applyAll(b *store.Batch, entries []entry, poisoned map[uint64]boo
 			panic(r)
 		}
 	}()
-	clock := b.Number(clockKey)
 	for _, e := range entries {
-		clock = max(clock, uint64(e.time.UnixNano()))
-		tx = Tx{Batch: b, Sequence: e.sequence, Time: time.Unix(0, int64(clock)).UTC()}
+		tx = Tx{Batch: b, Sequence: e.sequence, Time: e.time}
 		if poisoned[e.sequence] {
 			tx.Lose("log entries that could not be processed")
 			continue
@@ -184,7 +182,6 @@ func (f *Fold) applyAll(b *store.Batch, entries []entry, poisoned map[uint64]boo
 			tx.forgetExpired()
 		}
 	}
-	b.SetNumber(clockKey, clock)
 	return true
 }
 
@@ -213,15 +210,15 @@ func (f *Fold) Wait(ctx context.Context, ready func(done uint64) bool) error {
 	}
 }
 
-// CatchUp waits until the log, as it stands now, is done, and returns its last sequence.
-func (f *Fold) CatchUp(ctx context.Context) (uint64, error) {
+// CatchUp waits until the log, as it stands now, is done.
+func (f *Fold) CatchUp(ctx context.Context) error {
 	// A handle of its own, as asking a shared one for its state writes to it.
 	stream, err := f.outbox.conn.JS.Stream(ctx, f.stream.CachedInfo().Config.Name)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	last := stream.CachedInfo().State.LastSeq
-	return last, f.Wait(ctx, func(done uint64) bool { return done >= last })
+	return f.Wait(ctx, func(done uint64) bool { return done >= last })
 }
 
 // Entry returns a recent entry of the log.

@@ -61,8 +61,7 @@ func newOwner(t *testing.T, conn *bus.Conn) owner {
 }
 
 func (o owner) result() (n uint64, losses map[string]uint64) {
-	_, err := o.CatchUp(o.t.Context())
-	check(o.t, err)
+	check(o.t, o.CatchUp(o.t.Context()))
 	check(o.t, o.db.View(func(r *store.Reader) { n, losses = r.Number("count"), Losses(r) }))
 	return n, losses
 }

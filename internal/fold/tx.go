@@ -19,7 +19,6 @@ const Horizon = 90 * 24 * time.Hour
 // The fold's own keys. Its user must keep clear of "fold/".
 const (
 	cursorKey    = "fold/cursor"
-	clockKey     = "fold/clock"
 	seenPrefix   = "fold/seen/"
 	expiryPrefix = "fold/expiry/"
 	outboxPrefix = "fold/outbox/"
@@ -34,7 +33,7 @@ type Tx struct {
 	*store.Batch
 	// Sequence is the entry's place in the log.
 	Sequence uint64
-	// Time is when the log took the entry. It never goes back.
+	// Time is when the log took the entry.
 	Time time.Time
 
 	letters int

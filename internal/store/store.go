@@ -3,12 +3,12 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
 	"log/slog"
-	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
@@ -21,21 +21,23 @@ const versionKey = "format-version"
 // DB is an open store.
 type DB struct {
 	pebble *pebble.DB
-	// broken is set once a write has failed. Pebble then holds its locks for good.
-	broken atomic.Bool
+	*logger
 }
 
 // Open opens or makes the store in dir. version is that of the caller's records.
-func Open(dir string, version uint64, log *slog.Logger) (db *DB, err error) {
-	db = &DB{}
-	defer db.recoverFatal(&err)
-	db.pebble, err = pebble.Open(dir, &pebble.Options{
+func Open(dir string, version uint64, log *slog.Logger) (*DB, error) {
+	db := &DB{logger: newLogger(log)}
+	options := &pebble.Options{
 		// Fixed, so that upgrading the library does not upgrade users' files.
 		FormatMajorVersion: pebble.FormatValueSeparation,
-		Logger:             logger{log},
+		Logger:             db.logger,
 		// Each command may open and close a store, which leaves one small table.
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,
+	}
+	err := db.unlessFatal(func() (err error) {
+		db.pebble, err = pebble.Open(dir, options)
+		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
@@ -54,16 +56,13 @@ func Open(dir string, version uint64, log *slog.Logger) (db *DB, err error) {
 }
 
 // Close closes the store.
-func (db *DB) Close() (err error) {
-	if db.broken.Load() {
-		return nil
-	}
-	defer db.recoverFatal(&err)
-	return db.pebble.Close()
-}
+func (db *DB) Close() error { return db.unlessFatal(db.pebble.Close) }
 
 // View calls read with a snapshot, and returns the first error that it met.
 func (db *DB) View(read func(*Reader)) error {
+	if err := context.Cause(db.alive); err != nil {
+		return err
+	}
 	snapshot := db.pebble.NewSnapshot()
 	r := &Reader{source: snapshot}
 	defer snapshot.Close()
@@ -73,15 +72,13 @@ func (db *DB) View(read func(*Reader)) error {
 
 // Update commits all that write does, or nothing if it met an error. With
 // durable, the change survives a power cut once Update returns.
-func (db *DB) Update(durable bool, write func(*Batch)) (err error) {
-	if db.broken.Load() {
-		return errors.New("the store has failed")
-	}
-	defer db.recoverFatal(&err)
+func (db *DB) Update(durable bool, write func(*Batch)) error {
 	batch := db.pebble.NewIndexedBatch()
 	b := &Batch{Reader{source: batch}, batch}
 	if write(b); b.err == nil && !batch.Empty() {
-		b.err = batch.Commit(&pebble.WriteOptions{Sync: durable})
+		if err := db.unlessFatal(func() error { return batch.Commit(&pebble.WriteOptions{Sync: durable}) }); err != nil {
+			return err // Pebble may still hold the batch
+		}
 	}
 	return errors.Join(b.err, batch.Close())
 }
@@ -176,23 +173,3 @@ func (b *Batch) Delete(key string) { b.fail(b.batch.Delete([]byte(key), nil)) }
 
 // Discard drops the changes made so far.
 func (b *Batch) Discard() { b.batch.Reset() }
-
-// fatal is what Pebble would have exited the process for, such as a full disk.
-type fatal string
-
-func (db *DB) recoverFatal(err *error) {
-	switch r := recover().(type) {
-	case nil:
-	case fatal:
-		db.broken.Store(true)
-		*err = errors.New(string(r))
-	default:
-		panic(r)
-	}
-}
-
-type logger struct{ *slog.Logger }
-
-func (l logger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
-func (l logger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
-func (logger) Fatalf(format string, args ...any)   { panic(fatal(fmt.Sprintf(format, args...))) }

@@ -66,7 +66,7 @@ func (d *Debuginfod) Fetch(ctx context.Context, id elffile.ID) (symfile.File, er
 	for _, server := range d.Servers {
 		file, err := d.fetchFrom(ctx, server, id)
 		if err == nil && file.Content.Level() < symfile.DWARF.Level() {
-			d.noteMiss(id) // it has nothing better
+			d.NoteMiss(id) // it has nothing better
 		}
 		if err == nil || ctx.Err() != nil {
 			return file, err
@@ -75,13 +75,14 @@ func (d *Debuginfod) Fetch(ctx context.Context, id elffile.ID) (symfile.File, er
 			failures = append(failures, fmt.Errorf("debuginfod: %w", err))
 		}
 	}
-	if d.noteMiss(id); len(failures) == 0 {
+	if d.NoteMiss(id); len(failures) == 0 {
 		return symfile.File{}, ErrNotFound
 	}
 	return symfile.File{}, errors.Join(failures...)
 }
 
-func (d *Debuginfod) noteMiss(id elffile.ID) {
+// NoteMiss keeps the servers from being asked for id for a while.
+func (d *Debuginfod) NoteMiss(id elffile.ID) {
 	_ = atomicfile.Write(d.missPath(id), func(*os.File) error { return nil }) // else we only ask again
 }
 

@@ -213,22 +213,19 @@ func (d *dwarfBuilder) appendBlocks(blocks []block, root scopeRef, code []dwarf.
 	for _, r := range code {
 		k := d.openBlock(r)
 		d.addRows(&k, &d.functions[d.scopes[root].function])
-		// Scopes are numbered in the order of their entries, so the highest one
-		// that covers an address is the innermost. active is sorted by scope.
 		for at := r.Start; at < r.End; {
+			d.active = slices.DeleteFunc(d.active, func(call interval) bool { return call.End <= at })
 			for ; len(inlined) > 0 && inlined[0].Start <= at; inlined = inlined[1:] {
-				i := len(d.active)
-				for i > 0 && d.active[i-1].scope > inlined[0].scope && len(d.active)-i < maxScopeDepth {
-					i--
+				if inlined[0].End > at && len(d.active) < maxScopeDepth {
+					d.active = append(d.active, inlined[0])
 				}
-				d.active = slices.Insert(d.active, i, inlined[0])
 			}
-			for len(d.active) > 0 && d.active[len(d.active)-1].End <= at {
-				d.active = d.active[:len(d.active)-1]
-			}
+			// Scopes are numbered in the order of their entries, so the highest is the innermost.
 			innermost := interval{r, root}
-			if len(d.active) > 0 {
-				innermost = d.active[len(d.active)-1]
+			for _, call := range d.active {
+				if call.scope > innermost.scope {
+					innermost = call
+				}
 			}
 			d.addSpan(&k, at, innermost.scope)
 			if at = innermost.End; len(inlined) > 0 {

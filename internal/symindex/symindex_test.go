@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/dwarf"
 	"github.com/stackyard/stackyard/internal/elffile"
 	"github.com/stackyard/stackyard/internal/testprog"
 )
@@ -29,6 +30,35 @@ func TestBucketsChangeNoAnswer(t *testing.T) {
 			t.Fatalf("%#x is at %+v by %d buckets, but at %+v", a, got, len(x.buckets), want)
 		}
 	}
+}
+
+func TestInnermostCallWins(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		d := dwarfBuilder{builder: &builder{Index: &Index{scopes: make([]scope, 2), functions: make([]function, 1)}}}
+		// A long run of adjacent calls, as in a huge function, and then any others.
+		const run = 2 * maxScopeDepth
+		var calls []interval
+		for i := range addr.ELF(run) {
+			calls = append(calls, interval{dwarf.Range{Start: i, End: i + 1}, 100 + scopeRef(i)})
+		}
+		for i := range scopeRef(rapid.IntRange(1, 8).Draw(t, "calls")) {
+			start := addr.ELF(run + rapid.IntRange(0, 8).Draw(t, "start"))
+			calls = append(calls, interval{dwarf.Range{Start: start, End: start + addr.ELF(rapid.IntRange(1, 8).Draw(t, "size"))}, 9 - i})
+		}
+		slices.SortStableFunc(calls, func(a, b interval) int { return int(a.Start) - int(b.Start) })
+		d.blocks = d.appendBlocks(nil, 1, []dwarf.Range{{End: run + 20}}, calls)
+		for a := addr.ELF(run); a < run+20; a++ {
+			want := scopeRef(1)
+			for _, call := range calls[run:] {
+				if call.Contains(a) {
+					want = max(want, call.scope)
+				}
+			}
+			if p, _ := d.find(a); d.spans[p.span-1].scope != want {
+				t.Fatalf("%d is in scope %d, want %d", a, d.spans[p.span-1].scope, want)
+			}
+		}
+	})
 }
 
 func TestSymbolCoversItsAddress(t *testing.T) {

@@ -802,10 +802,9 @@ func (x *Receipt) GetChange() events.Change {
 	return events.Change(0)
 }
 
-// Progress is how far a partition has folded its log.
+// Progress asks a partition to catch up with its log, and says that it has.
 type Progress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cursor        uint64                 `protobuf:"varint,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -838,13 +837,6 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
 	return file_internal_wire_wire_proto_rawDescGZIP(), []int{14}
-}
-
-func (x *Progress) GetCursor() uint64 {
-	if x != nil {
-		return x.Cursor
-	}
-	return 0
 }
 
 var File_internal_wire_wire_proto protoreflect.FileDescriptor
@@ -909,9 +901,9 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\roccurrence_id\x18\x01 \x01(\tR\foccurrenceId\"p\n" +
 	"\aReceipt\x120\n" +
 	"\x05issue\x18\x01 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x123\n" +
-	"\x06change\x18\x02 \x01(\x0e2\x1b.stackyard.events.v1.ChangeR\x06change\"\"\n" +
-	"\bProgress\x12\x16\n" +
-	"\x06cursor\x18\x01 \x01(\x04R\x06cursorB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
+	"\x06change\x18\x02 \x01(\x0e2\x1b.stackyard.events.v1.ChangeR\x06change\"\n" +
+	"\n" +
+	"\bProgressB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_wire_proto_rawDescOnce sync.Once

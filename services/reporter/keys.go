@@ -21,7 +21,7 @@ const (
 	samplePrefix = "sample/"
 	// tally/VARIANT/FACET: how many of its occurrences had that node, release or label
 	tallyPrefix = "tally/"
-	// await/FILE-ID/VARIANT: a variant that a file of that ID would improve
+	// await/FILE-ID/VARIANT: the Awaited of a variant that a file of that ID would improve
 	awaitPrefix = "await/"
 	// stored/FILE-ID/CONTENT: a file that the symbolizer holds
 	storedPrefix = "stored/"

@@ -99,8 +99,7 @@ func (p *partition) wanted(_ context.Context, q *wire.PageRequest) (*wire.Module
 }
 
 func (p *partition) progress(ctx context.Context, _ *wire.Progress) (*wire.Progress, error) {
-	cursor, err := p.fold.CatchUp(ctx)
-	return &wire.Progress{Cursor: cursor}, err
+	return &wire.Progress{}, p.fold.CatchUp(ctx)
 }
 
 // maxReceiptWait ends the wait for an occurrence that never comes.

@@ -9,6 +9,7 @@
 package reporter
 
 import (
+	wire "github.com/stackyard/stackyard/internal/wire"
 	events "github.com/stackyard/stackyard/pkg/events"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
@@ -32,8 +33,8 @@ type VariantRecord struct {
 	// The issue that it belongs to, as if it were its only variant.
 	Issue *events.Issue `protobuf:"bytes,1,opt,name=issue,proto3" json:"issue,omitempty"`
 	// How good its names are, and which files would improve them.
-	SymbolRank    uint32   `protobuf:"varint,2,opt,name=symbol_rank,json=symbolRank,proto3" json:"symbol_rank,omitempty"`
-	AwaitedIds    []string `protobuf:"bytes,3,rep,name=awaited_ids,json=awaitedIds,proto3" json:"awaited_ids,omitempty"`
+	SymbolRank    uint32          `protobuf:"varint,2,opt,name=symbol_rank,json=symbolRank,proto3" json:"symbol_rank,omitempty"`
+	Awaited       []*wire.Awaited `protobuf:"bytes,3,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -82,9 +83,9 @@ func (x *VariantRecord) GetSymbolRank() uint32 {
 	return 0
 }
 
-func (x *VariantRecord) GetAwaitedIds() []string {
+func (x *VariantRecord) GetAwaited() []*wire.Awaited {
 	if x != nil {
-		return x.AwaitedIds
+		return x.Awaited
 	}
 	return nil
 }
@@ -235,13 +236,12 @@ var File_services_reporter_records_proto protoreflect.FileDescriptor
 
 const file_services_reporter_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1fservices/reporter/records.proto\x12\x15stackyard.reporter.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17pkg/events/report.proto\"\x83\x01\n" +
+	"\x1fservices/reporter/records.proto\x12\x15stackyard.reporter.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18internal/wire/wire.proto\x1a\x17pkg/events/report.proto\"\x98\x01\n" +
 	"\rVariantRecord\x120\n" +
 	"\x05issue\x18\x01 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x12\x1f\n" +
 	"\vsymbol_rank\x18\x02 \x01(\rR\n" +
-	"symbolRank\x12\x1f\n" +
-	"\vawaited_ids\x18\x03 \x03(\tR\n" +
-	"awaitedIds\"\xeb\x01\n" +
+	"symbolRank\x124\n" +
+	"\aawaited\x18\x03 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\"\xeb\x01\n" +
 	"\vIssueRecord\x120\n" +
 	"\x05issue\x18\x01 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x12%\n" +
 	"\x0elatest_variant\x18\x02 \x01(\tR\rlatestVariant\x12;\n" +
@@ -272,18 +272,20 @@ var file_services_reporter_records_proto_goTypes = []any{
 	(*IssueRecord)(nil),           // 1: stackyard.reporter.v1.IssueRecord
 	(*ReceiptRecord)(nil),         // 2: stackyard.reporter.v1.ReceiptRecord
 	(*events.Issue)(nil),          // 3: stackyard.events.v1.Issue
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(*wire.Awaited)(nil),          // 4: stackyard.wire.v1.Awaited
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
 }
 var file_services_reporter_records_proto_depIdxs = []int32{
 	3, // 0: stackyard.reporter.v1.VariantRecord.issue:type_name -> stackyard.events.v1.Issue
-	3, // 1: stackyard.reporter.v1.IssueRecord.issue:type_name -> stackyard.events.v1.Issue
-	4, // 2: stackyard.reporter.v1.IssueRecord.reported_at:type_name -> google.protobuf.Timestamp
-	4, // 3: stackyard.reporter.v1.IssueRecord.due:type_name -> google.protobuf.Timestamp
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 1: stackyard.reporter.v1.VariantRecord.awaited:type_name -> stackyard.wire.v1.Awaited
+	3, // 2: stackyard.reporter.v1.IssueRecord.issue:type_name -> stackyard.events.v1.Issue
+	5, // 3: stackyard.reporter.v1.IssueRecord.reported_at:type_name -> google.protobuf.Timestamp
+	5, // 4: stackyard.reporter.v1.IssueRecord.due:type_name -> google.protobuf.Timestamp
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_services_reporter_records_proto_init() }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
@@ -20,13 +22,11 @@ import (
 const maxMergedIDs = 100
 
 func (t tracker) noteStored(file *wire.StoredFile) {
-	key := storedPrefix + file.GetId() + "/" + file.GetContent()
-	if _, known := t.Bytes(key); known {
-		return
-	}
-	t.SetBytes(key, nil)
-	for name := range t.Scan(awaitPrefix + file.GetId() + "/") {
-		if sample := (&events.Occurrence{}); t.Get(samplePrefix+name, sample) {
+	t.SetBytes(storedPrefix+file.GetId()+"/"+file.GetContent(), nil)
+	// Also for a file that is known, so that uploading it again mends a revision that failed.
+	for name, value := range t.Scan(awaitPrefix + file.GetId() + "/") {
+		awaited, sample := &wire.Awaited{}, &events.Occurrence{}
+		if t.Decode(value, awaited) && !slices.Contains(awaited.GetHeld(), file.GetContent()) && t.Get(samplePrefix+name, sample) {
 			t.requestRevision(sample)
 		}
 	}
@@ -82,23 +82,24 @@ func (t tracker) adopt(name string, variant *VariantRecord, s *wire.Symbolized) 
 	}
 }
 
+// sameFiles reports whether s was named from the same files as the variant's sample.
+func (v *VariantRecord) sameFiles(s *wire.Symbolized) bool {
+	return v.SymbolRank == s.GetSymbolRank() && slices.EqualFunc(v.Awaited, s.GetAwaited(), func(a, b *wire.Awaited) bool { return proto.Equal(a, b) })
+}
+
 func (t tracker) keepSample(name string, variant *VariantRecord, s *wire.Symbolized) {
 	o := s.GetOccurrence()
 	t.Set(samplePrefix+name, o)
-	var awaited []string
-	for _, a := range s.GetAwaited() {
-		awaited = append(awaited, a.GetId())
-	}
-	if variant.SymbolRank == s.GetSymbolRank() && slices.Equal(awaited, variant.AwaitedIds) {
+	if variant.sameFiles(s) {
 		return
 	}
-	for _, id := range variant.AwaitedIds {
-		t.Delete(awaitPrefix + id + "/" + name)
+	for _, awaited := range variant.Awaited {
+		t.Delete(awaitPrefix + awaited.GetId() + "/" + name)
 	}
-	for _, id := range awaited {
-		t.SetBytes(awaitPrefix+id+"/"+name, nil)
+	for _, awaited := range s.GetAwaited() {
+		t.Set(awaitPrefix+awaited.GetId()+"/"+name, awaited)
 	}
-	variant.SymbolRank, variant.AwaitedIds = s.GetSymbolRank(), awaited
+	variant.SymbolRank, variant.Awaited = s.GetSymbolRank(), s.GetAwaited()
 	for _, m := range o.GetModules() {
 		service := o.GetOrigin().GetService()
 		switch key := wantedPrefix + m.GetId() + "/" + service; {
@@ -124,7 +125,11 @@ func (t tracker) move(name string, variant *events.Issue, fromID string) {
 	if !t.Get(issuePrefix+fromID, from) {
 		panic("a variant's issue is missing")
 	}
-	if t.recount(from); from.Issue.Count > 0 {
+	// Only a variant that gave the issue one of its ends makes the others be read.
+	if from.Issue.Count -= variant.Count; from.LatestVariant == name || proto.Equal(from.Issue.FirstSeen, variant.FirstSeen) {
+		t.recount(from)
+	}
+	if from.Issue.Count > 0 {
 		if t.scheduleUpdate(from); existed {
 			t.scheduleUpdate(into)
 		} else {

@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/stackyard/stackyard/internal/client"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/snapshot"
+	"github.com/stackyard/stackyard/services/runner/spool"
 )
 
 const (
@@ -50,7 +52,7 @@ func newCourier(config Config) *courier {
 
 func (c *courier) take(o *events.Occurrence, files []snapshot.File) {
 	for _, f := range files {
-		if _, err := c.keep(func(p *place) error { return p.AddFile(f.Name, f.BaseName, f.Open) }); err != nil {
+		if _, err := c.keep(func(p *place) error { return p.AddFile(f.Module, f.Name, f.BaseName, f.Open) }); err != nil {
 			o.Diagnostics = append(o.Diagnostics, fmt.Sprintf("%s could not be kept for its symbols: %v", f.BaseName, err))
 		}
 	}
@@ -157,7 +159,13 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 	}
 	crashes := c.untold()
 	defer time.AfterFunc(slowReport, func() { c.Log.Info("waiting for symbols to be stored and indexed") }).Stop()
-	if err := Drain(ctx, c.Site, conn); err != nil {
+	own := []string{}
+	for _, crash := range crashes {
+		own = append(own, crash.spooledAs)
+	}
+	if err := drain(ctx, c.Site, conn, own); errors.Is(err, spool.ErrFilesWait) {
+		c.Log.Warn(err.Error())
+	} else if err != nil {
 		return err
 	}
 	patience := embeddedPatience

@@ -1,11 +1,13 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -61,14 +63,23 @@ func (p *place) check(create bool) error {
 }
 
 // Drain delivers all that is spooled for a site, by any command.
-func Drain(ctx context.Context, s *site.Site, conn *bus.Conn) error {
-	var errs []error
-	for _, p := range places(s) {
-		if p.check(false) == nil {
-			errs = append(errs, p.Deliver(ctx, conn, s.Log))
+func Drain(ctx context.Context, s *site.Site, conn *bus.Conn) error { return drain(ctx, s, conn, nil) }
+
+// drain returns spool.ErrFilesWait only if nothing worse happened.
+func drain(ctx context.Context, s *site.Site, conn *bus.Conn, urgent []string) error {
+	var failure, filesWait error
+	// A large file is likelier than its crash to have needed a stand-in, so those go first.
+	for _, p := range slices.Backward(places(s)) {
+		if p.check(false) != nil {
+			continue
+		}
+		if err := p.Deliver(ctx, conn, s.Log, urgent); errors.Is(err, spool.ErrFilesWait) {
+			filesWait = err
+		} else {
+			failure = cmp.Or(failure, err)
 		}
 	}
-	return errors.Join(errs...)
+	return cmp.Or(failure, filesWait)
 }
 
 // KeepDraining calls Drain now and then, until ctx ends.
@@ -77,7 +88,7 @@ func KeepDraining(ctx context.Context, s *site.Site, conn *bus.Conn) {
 		if err := Drain(ctx, s, conn); err == nil {
 			delay = drainPeriod
 		} else if ctx.Err() == nil {
-			s.Log.Warn("crashes wait in the spool", "error", err)
+			s.Log.Warn("the spool is not delivered", "error", err)
 			delay = min(2*delay, time.Minute)
 		}
 	}

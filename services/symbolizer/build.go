@@ -147,5 +147,6 @@ func (b *builder) fetch(id elffile.ID) {
 	select {
 	case <-done:
 	case <-time.After(fetchPatience):
+		b.debuginfod.NoteMiss(id) // this process may end first, and the next crash must not wait again
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -61,6 +62,10 @@ func Run(ctx context.Context, config Config) error {
 
 func run(ctx context.Context, config Config) (err error) {
 	db, err := store.Open(config.Dir, formatVersion, config.Log)
+	if err != nil && os.RemoveAll(config.Dir) == nil {
+		config.Log.Warn("the symbolizer's cache is made anew", "error", err)
+		db, err = store.Open(config.Dir, formatVersion, config.Log)
+	}
 	if err != nil {
 		return err
 	}

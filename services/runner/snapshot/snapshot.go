@@ -12,6 +12,8 @@ import (
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/cfi"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/mmap"
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/unwind"
@@ -130,8 +132,20 @@ func (s *Snapshot) describe(t *Thread, stack unwind.Stack) *events.Stack {
 	return described
 }
 
-// Finish completes the occurrence. It no longer reads the process.
+// Guard keeps a file that changes under us from costing more than one step.
+func (s *Snapshot) Guard(step func()) {
+	if err := mmap.Guard(func() error { step(); return nil }); err != nil {
+		s.Note("a part of the process could not be read: %v", err)
+	}
+}
+
+// Finish completes the occurrence.
 func (s *Snapshot) Finish() {
+	s.Guard(s.assemble)
+	s.Occurrence.Diagnostics = s.image.notes
+}
+
+func (s *Snapshot) assemble() {
 	o, im := s.Occurrence, s.image
 	slices.SortFunc(s.others, func(a, b *events.Stack) int { return cmp.Compare(a.GetThread().GetId(), b.GetThread().GetId()) })
 	if o.Stacks = s.others; s.faulting != nil {
@@ -148,12 +162,12 @@ func (s *Snapshot) Finish() {
 		}
 		o.Modules = append(o.Modules, m.describe())
 	}
-	o.Diagnostics = im.notes
 }
 
 // File is a binary or a debug file that the occurrence needs.
 type File struct {
 	symfile.Name
+	Module   elffile.ID
 	BaseName string
 	Open     func() (io.ReadCloser, error)
 }
@@ -167,14 +181,14 @@ func (s *Snapshot) Files() []File {
 			continue
 		}
 		if m.first.Path == vdsoPath {
-			files = append(files, File{m.stored, m.name(), func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(m.elf.Bytes())), nil }})
+			files = append(files, File{m.stored, m.stored.ID, m.name(), func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(m.elf.Bytes())), nil }})
 		}
 		for _, f := range m.files.Files {
 			name := filepath.Base(f.Path)
 			if f.ID == m.stored.ID {
 				name = m.name()
 			}
-			files = append(files, File{f.Name, name, func() (io.ReadCloser, error) { return os.Open(f.Path) }})
+			files = append(files, File{f.Name, m.stored.ID, name, func() (io.ReadCloser, error) { return os.Open(f.Path) }})
 		}
 	}
 	return files

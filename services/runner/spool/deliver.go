@@ -1,23 +1,16 @@
 package spool
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
+	"io/fs"
 	"log/slog"
-	"net/url"
 	"os"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/stackyard/stackyard/internal/atomicfile"
 	"github.com/stackyard/stackyard/internal/bus"
-	"github.com/stackyard/stackyard/internal/elffile"
-	"github.com/stackyard/stackyard/internal/symfile"
-	"github.com/stackyard/stackyard/internal/upload"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -25,114 +18,111 @@ import (
 // maxLoaded bounds the occurrences that are in memory at once.
 const maxLoaded = 64
 
-// Deliver hands over all that the spool holds now, whoever put it there. Files
-// go first, so that a first crash is reported once, with names.
-func (s *Spool) Deliver(ctx context.Context, conn *bus.Conn, log *slog.Logger) error {
+// ErrFilesWait says that the occurrences were delivered, but not all files.
+var ErrFilesWait = errors.New("some symbols wait in the spool; their crashes are named when they arrive")
+
+// Deliver hands over what the spool holds now, whoever put it there. An
+// occurrence's files go before it, so that a first crash is reported once, with names.
+//
+// If urgent is not nil, only the occurrences with those IDs are sure to go.
+// Others go along unless they would be slow, so that one program's huge binary
+// does not hold up another's crash.
+func (s *Spool) Deliver(ctx context.Context, conn *bus.Conn, log *slog.Logger, urgent []string) error {
 	if s.Empty() {
 		return nil
 	}
-	lock, err := atomicfile.Lock(ctx, s.path(deliveryLock))
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
 	sealed, err := s.seal()
 	if err != nil {
 		return err
 	}
-	if err := s.sendFiles(ctx, conn, log); ctx.Err() != nil {
-		return context.Cause(ctx)
-	} else if err != nil {
-		log.Warn("some symbols wait in the spool; their crashes are named when they arrive", "error", err)
+	files, err := s.waitingFiles(conn, log)
+	if err != nil {
+		return err
 	}
 	for some := range slices.Chunk(sealed, maxLoaded) {
-		if err := s.publish(ctx, conn, some, log); err != nil {
+		ready := map[string]*events.Occurrence{}
+		for _, f := range some {
+			path := s.path(sealedDir, f.Name())
+			o, err := s.load(path, log)
+			if err != nil {
+				return err
+			}
+			if o != nil && files.sendFor(ctx, o, urgent == nil || slices.Contains(urgent, o.GetId())) {
+				ready[path] = o
+			}
+		}
+		if err := s.publish(ctx, conn, ready); err != nil {
 			return err
 		}
 	}
-	return nil
+	return files.sendRest(ctx, urgent == nil)
 }
 
 // seal closes the open occurrences to repeats, and returns all sealed ones, oldest first.
 func (s *Spool) seal() ([]os.FileInfo, error) {
-	lock, err := s.lockEdits()
+	lock, err := s.lockBriefly(editLock)
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
 	open, err := atomicfile.List(s.path(openDir))
-	err = errors.Join(err, os.MkdirAll(s.path(sealedDir), 0o700))
 	for _, f := range open {
-		err = errors.Join(err, os.Rename(s.path(openDir, f.Name()), s.path(sealedDir, rand.Text())))
+		err = errors.Join(err, s.sealOne(s.path(openDir, f.Name())))
 	}
 	sealed, listErr := atomicfile.List(s.path(sealedDir))
 	slices.SortFunc(sealed, func(a, b os.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	return sealed, errors.Join(err, listErr)
 }
 
-func (s *Spool) publish(ctx context.Context, conn *bus.Conn, files []os.FileInfo, log *slog.Logger) error {
+func (s *Spool) sealOne(path string) error {
+	if err := os.MkdirAll(s.path(sealedDir), 0o700); err != nil {
+		return err
+	}
+	return os.Rename(path, s.path(sealedDir, rand.Text()))
+}
+
+// load returns nil for an occurrence that is delivered already, or that cannot be.
+func (s *Spool) load(path string, log *slog.Logger) (*events.Occurrence, error) {
+	o, err := readOccurrence(path)
+	switch _, unreadable := errors.AsType[*fs.PathError](err); {
+	case err == nil:
+		return o, nil
+	case errors.Is(err, fs.ErrNotExist):
+	case unreadable:
+		return nil, err
+	case errors.Is(err, errNewerFormat):
+		log.Warn("a spooled crash is left where it is", "file", path, "error", err)
+	default:
+		aside := s.path("damaged-" + rand.Text())
+		log.Warn("a spooled crash is damaged, and is put aside uncounted", "file", aside, "error", errors.Join(err, os.Rename(path, aside)))
+	}
+	return nil, nil
+}
+
+// publish takes occurrences by their paths.
+func (s *Spool) publish(ctx context.Context, conn *bus.Conn, ready map[string]*events.Occurrence) error {
+	// The lock only spares duplicates, which would count once anyway.
+	if lock, err := s.lockBriefly(deliveryLock); err == nil {
+		defer lock.Close()
+	}
 	byService := map[string][]*events.Occurrence{}
-	var published []string
-	for _, f := range files {
-		path := s.path(sealedDir, f.Name())
-		switch o, err := readOccurrence(path); {
-		case errors.Is(err, errNewerFormat):
-			log.Warn("a spooled crash is left where it is", "file", path, "error", err)
-		case err != nil:
-			aside := s.path("damaged-" + f.Name())
-			log.Warn("a spooled crash cannot be read, and is put aside", "file", aside, "error", errors.Join(err, os.Rename(path, aside)))
-		default:
-			service := o.GetOrigin().GetService()
-			byService[service], published = append(byService[service], o), append(published, path)
+	for path, o := range ready {
+		if _, err := os.Stat(path); err == nil {
+			byService[o.GetOrigin().GetService()] = append(byService[o.GetOrigin().GetService()], o)
 		}
 	}
 	for service, all := range byService {
+		slices.SortFunc(all, func(a, b *events.Occurrence) int { return a.GetTime().AsTime().Compare(b.GetTime().AsTime()) })
 		for _, some := range wire.Batches(all) {
 			if _, err := conn.Publish(ctx, bus.CrashSubject(service), &wire.CrashBatch{Occurrences: some}); err != nil {
 				return err
 			}
 		}
 	}
-	var err error
-	for _, path := range published {
-		err = errors.Join(err, os.Remove(path))
-	}
-	return err
-}
-
-func (s *Spool) sendFiles(ctx context.Context, conn *bus.Conn, log *slog.Logger) error {
-	files, err := atomicfile.List(s.path(filesDir))
-	if err != nil || len(files) == 0 {
-		return err
-	}
-	s.forgetSent()
-	for _, f := range files {
-		name, shown, _ := strings.Cut(f.Name(), "@")
-		id, content, _ := strings.Cut(name, ".")
-		baseName, _ := url.PathUnescape(shown)
-		file := symfile.File{Name: symfile.Name{ID: elffile.ID(id), Content: symfile.Content(content)}, Path: s.path(filesDir, f.Name())}
-		_, err := upload.Offer(ctx, conn, file, cmp.Or(baseName, shown), nil)
-		if errors.Is(err, upload.ErrRefused) {
-			log.Warn("a file is not stored", "file", shown, "error", err)
-			err = nil
-		} else if err == nil {
-			err = atomicfile.Write(s.path(sentDir, name), func(*os.File) error { return nil })
-		}
-		if err == nil {
-			err = os.Remove(file.Path)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", shown, err)
+	for path := range ready {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
 	return nil
-}
-
-func (s *Spool) forgetSent() {
-	marks, _ := atomicfile.List(s.path(sentDir)) // an old mark is only clutter
-	for _, mark := range marks {
-		if time.Since(mark.ModTime()) > sentPeriod {
-			_ = os.Remove(s.path(sentDir, mark.Name()))
-		}
-	}
 }

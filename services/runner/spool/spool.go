@@ -13,8 +13,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
-	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,7 +20,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/atomicfile"
-	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -32,12 +29,10 @@ const (
 	header = "stackyard-spool\x01"
 
 	maxEventBytes = 256 << 20
-	maxFileBytes  = 32 << 30
-	// sentPeriod is how long a file is taken to be held once it was sent. After
-	// that it is offered again, in case the other side has lost it.
-	sentPeriod = 24 * time.Hour
-	// editTimeout gives up on a process that was stopped while it held the edit lock.
-	editTimeout = 10 * time.Second
+	// foldPeriod bounds how far off the time of a folded repeat is.
+	foldPeriod = 10 * time.Second
+	// lockTimeout gives up on a process that was stopped while it held a lock.
+	lockTimeout = 10 * time.Second
 
 	openDir, sealedDir, filesDir, sentDir = "open", "sealed", "files", "sent"
 	editLock, deliveryLock                = "edit.lock", "delivery.lock"
@@ -56,25 +51,30 @@ func (s *Spool) path(parts ...string) string {
 	return filepath.Join(append([]string{s.dir}, parts...)...)
 }
 
-func (s *Spool) lockEdits() (*os.File, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), editTimeout)
+func (s *Spool) lockBriefly(name string) (*os.File, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), lockTimeout)
 	defer cancel()
-	return atomicfile.Lock(ctx, s.path(editLock))
+	return atomicfile.Lock(ctx, s.path(name))
 }
 
 // Add keeps an occurrence, and returns the ID under which it will be counted.
 func (s *Spool) Add(o *events.Occurrence) (id string, err error) {
-	lock, err := s.lockEdits()
+	lock, err := s.lockBriefly(editLock)
 	if err != nil {
 		return "", err
 	}
 	defer lock.Close()
 	path := s.path(openDir, s.runner+"-"+wire.Digest(wire.Fingerprint(o), o.GetOrigin().GetRelease()))
-	if earlier, err := readOccurrence(path); err == nil {
+	switch earlier, err := readOccurrence(path); {
+	case err == nil && o.GetTime().AsTime().Sub(earlier.GetTime().AsTime()) < foldPeriod:
 		earlier.Count += o.GetCount()
 		o = earlier
-	} else if s.size(openDir)+s.size(sealedDir) > maxEventBytes {
+	case s.size(openDir)+s.size(sealedDir) > maxEventBytes:
 		return "", fmt.Errorf("the spool %s is full: it holds %d MiB of undelivered crashes", s.dir, maxEventBytes>>20)
+	case !errors.Is(err, os.ErrNotExist):
+		if err := s.sealOne(path); err != nil {
+			return "", err
+		}
 	}
 	return o.GetId(), atomicfile.Copy(path, bytes.NewReader(append([]byte(header), wire.Marshal(o)...)))
 }
@@ -105,29 +105,6 @@ func readOccurrence(path string) (*events.Occurrence, error) {
 		return nil, err
 	}
 	return o, wire.Check(o)
-}
-
-// AddFile copies a binary or debug file, unless it is waiting or was sent. It
-// must come before the occurrences that need it. A link would not do, as the
-// file may be overwritten in place.
-func (s *Spool) AddFile(name symfile.Name, baseName string, open func() (io.ReadCloser, error)) error {
-	if sent, err := os.Stat(s.path(sentDir, name.String())); err == nil && time.Since(sent.ModTime()) < sentPeriod {
-		return nil
-	}
-	shown := url.PathEscape(baseName)
-	path := s.path(filesDir, name.String()+"@"+shown[:min(len(shown), 64)])
-	if _, err := os.Stat(path); err == nil {
-		return nil
-	}
-	if s.size(filesDir) > maxFileBytes {
-		return fmt.Errorf("the spool %s is full: it holds %d GiB of undelivered files", s.dir, maxFileBytes>>30)
-	}
-	source, err := open()
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	return atomicfile.Copy(path, source)
 }
 
 // Empty reports whether there is nothing to deliver.

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stackyard/stackyard/internal/mmap"
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/snapshot"
@@ -53,7 +52,7 @@ func (s *supervisor) capture(id threadID, t *thread, sig syscall.Signal) *death 
 		s.dying[status.process], d.parent = d, status.parent
 	}
 	ending := &snapshot.Thread{ID: int32(id), Name: id.name(), Regs: regs, OwnPID: int32(status.ownPID)}
-	d.guard(func() {
+	d.Guard(func() {
 		if history := t.deadlyHistory(sig, &regs); history != nil && !d.HasFault() {
 			d.AddFault(ending, history)
 		} else {
@@ -139,7 +138,7 @@ func beginDeath(thread, process threadID, sig syscall.Signal) *death {
 		return d
 	}
 	d.process = live
-	d.guard(func() { d.Snapshot = snapshot.New(described, live) })
+	d.Guard(func() { d.Snapshot = snapshot.New(described, live) })
 	return d
 }
 
@@ -150,15 +149,8 @@ func unseenDeath(process threadID, executable string, sig syscall.Signal, why st
 	return d
 }
 
-// guard keeps a file that changes under us from costing more than one step.
-func (d *death) guard(step func()) {
-	if err := mmap.Guard(func() error { step(); return nil }); err != nil {
-		d.Note("a part of the process could not be read: %v", err)
-	}
-}
-
 func (d *death) finish() *snapshot.Snapshot {
-	d.guard(d.Finish)
+	d.Finish()
 	if d.process != nil {
 		d.process.memory.Close()
 	}

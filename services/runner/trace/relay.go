@@ -14,9 +14,11 @@ const lastSignal = 64
 
 var (
 	// Those that cannot be caught, concern only us, or belong to the Go runtime or a C library.
-	notRelayed   = setOf(unix.SIGKILL, unix.SIGSTOP, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF, 32, 33)
-	fromTerminal = setOf(unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGWINCH)
-	stopSignals  = setOf(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+	notRelayed = setOf(unix.SIGKILL, unix.SIGSTOP, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF, 32, 33)
+	// Those that our own writes raise. They are caught, so that they do not end us.
+	selfInflicted = setOf(unix.SIGPIPE, unix.SIGXFSZ)
+	fromTerminal  = setOf(unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGWINCH)
+	stopSignals   = setOf(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 )
 
 // relay passes the signals that are sent to us on to the program.
@@ -79,7 +81,7 @@ func (r *relay) forward(program threadID) {
 			}
 			group, _ := unix.Getpgid(int(program))
 			reached := witness.saw(sig) && group == unix.Getpgrp()
-			if sig == unix.SIGCONT && r.ownsContinue.Swap(false) || notRelayed.has(sig) {
+			if sig == unix.SIGCONT && r.ownsContinue.Swap(false) || (notRelayed | selfInflicted).has(sig) {
 				continue
 			}
 			if !reached && !r.ended.Load() {

@@ -1,0 +1,100 @@
+package spool
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/symfile"
+	"github.com/stackyard/stackyard/internal/testbus"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func add(t *testing.T, s *Spool, id, module string, at time.Time) string {
+	counted, err := s.Add(&events.Occurrence{
+		Id: id, Count: 1, Time: timestamppb.New(at), Kind: events.Kind_KIND_CRASH, Origin: &events.Origin{Service: "s"},
+		Stacks: []*events.Stack{{Frames: []*events.Frame{{ModuleId: module}}}},
+	})
+	check(t, err)
+	return counted
+}
+
+// published returns the count of each occurrence in the queue.
+func published(t *testing.T, conn *bus.Conn) map[string]uint64 {
+	stream, err := conn.JS.Stream(t.Context(), bus.CrashStream)
+	check(t, err)
+	counts := map[string]uint64{}
+	for sequence := range stream.CachedInfo().State.LastSeq {
+		msg, err := stream.GetMsg(t.Context(), sequence+1)
+		check(t, err)
+		batch := &wire.CrashBatch{}
+		check(t, proto.Unmarshal(msg.Data, batch))
+		for _, o := range batch.Occurrences {
+			counts[o.Id] += o.Count
+		}
+	}
+	return counts
+}
+
+func TestRepeatsFoldUntilSealed(t *testing.T) {
+	conn, s, now := testbus.Start(t), New(t.TempDir()), time.Now()
+	ids := []string{add(t, s, "a", "m", now), add(t, s, "b", "m", now), add(t, s, "c", "other", now), add(t, s, "d", "m", now.Add(time.Minute))}
+	check(t, s.Deliver(t.Context(), conn, testbus.Log, nil))
+	ids = append(ids, add(t, s, "e", "m", now.Add(time.Minute)))
+	check(t, os.WriteFile(s.path(sealedDir, "torn"), []byte(header+"\xff"), 0o600))
+	check(t, s.Deliver(t.Context(), conn, testbus.Log, nil))
+	if diff := cmp.Diff(map[string]uint64{"a": 2, "c": 1, "d": 1, "e": 1}, published(t, conn)); diff != "" || !s.Empty() || !slices.Equal(ids, []string{"a", "a", "c", "d", "e"}) {
+		t.Errorf("counted as %v\n%s", ids, diff)
+	}
+}
+
+func TestOneProgramsFilesHoldUpNoOther(t *testing.T) {
+	conn, s := testbus.Start(t), New(t.TempDir())
+	stop, err := conn.Serve(t.Context(), bus.OfferSubject, bus.Typed(func(_ context.Context, offer *wire.FileOffer) (*wire.FileAnswer, error) {
+		if offer.File.ModuleId == "failing" {
+			return nil, errors.New("no room")
+		}
+		return &wire.FileAnswer{}, nil
+	}))
+	check(t, err)
+	defer stop()
+	for id, size := range map[elffile.ID]int{"huge": quickFile + 1, "failing": 1, "small": 1} {
+		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(make([]byte, size))), nil }
+		check(t, s.AddFile(id, symfile.Name{ID: id, Content: symfile.Binary}, "a@b", open))
+		add(t, s, string(id), string(id), time.Now())
+	}
+	for _, c := range []struct {
+		urgent []string
+		want   map[string]uint64
+	}{
+		{[]string{"small"}, map[string]uint64{"small": 1, "failing": 1}},
+		{nil, map[string]uint64{"small": 1, "failing": 1, "huge": 1}},
+	} {
+		err := s.Deliver(t.Context(), conn, testbus.Log, c.urgent)
+		if diff := cmp.Diff(c.want, published(t, conn)); diff != "" || !errors.Is(err, ErrFilesWait) {
+			t.Errorf("with %v urgent: %v\n%s", c.urgent, err, diff)
+		}
+	}
+	if size := s.size(filesDir); size != 1 {
+		t.Errorf("%d bytes of files are left", size)
+	}
+}
