@@ -3,9 +3,12 @@
 package names
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/ianlancetaylor/demangle"
+
+	"github.com/stackyard/stackyard/internal/itanium"
 )
 
 // A short symbol can refer to itself so as to expand without bound, so names
@@ -20,15 +23,27 @@ func Mangled(symbol string) bool {
 // Demangle returns a symbol as its source spells it. Any other text is returned as it is.
 func Demangle(symbol string) string { return demangled(symbol) }
 
-// DemangleAsLLVM is Demangle in llvm-symbolizer's spelling.
-func DemangleAsLLVM(symbol string) string {
-	// LLVM writes "f() (.cold)" where GNU writes "f() [clone .cold]".
-	if name, suffix, ok := strings.Cut(symbol, "."); ok && strings.HasPrefix(name, "_Z") && !strings.HasPrefix(suffix, ".") {
-		if text := demangled(name, demangle.LLVMStyle); text != name {
-			return text + " (." + suffix + ")"
-		}
+// LLVM demangles in llvm-symbolizer's spelling. The zero value is ready.
+type LLVM struct{ quick itanium.Demangler }
+
+// rustHash is how long the end of a legacy Rust symbol is: "17h", 16 hex digits and "E".
+const rustHash = 20
+
+// Demangle is like the function of that name.
+func (l *LLVM) Demangle(symbol string) []byte {
+	name, suffix, isClone := strings.Cut(symbol, ".")
+	isRust := len(name) > rustHash && strings.HasPrefix(name[len(name)-rustHash:], "17h")
+	text, ok := l.quick.Demangle(name)
+	if ok && !isRust {
+		text = slices.Clone(text)
+	} else if text = []byte(demangled(name, demangle.LLVMStyle)); string(text) == name {
+		return []byte(demangled(symbol, demangle.LLVMStyle)) // the dot may be part of the name
 	}
-	return demangled(symbol, demangle.LLVMStyle)
+	if isClone {
+		// GNU writes " [clone .cold]".
+		text = append(text, " (."+suffix+")"...)
+	}
+	return text
 }
 
 func demangled(symbol string, options ...demangle.Option) string {

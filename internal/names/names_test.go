@@ -67,6 +67,21 @@ func TestCanonicalNeverLosesAName(t *testing.T) {
 	})
 }
 
+func TestDemangleAsLLVM(t *testing.T) {
+	for symbol, want := range map[string]string{
+		"_ZN4bank5auditEv.part.0.cold":              "bank::audit() (.part.0.cold)",
+		"_ZN3app3sum17h0123456789abcdefE":           "app::sum",
+		"_ZN12$LT$a..B$GT$3sum17h0123456789abcdefE": "<a::B>::sum",
+		"_ZTV4Base":   "vtable for Base",
+		"_ZdlPv@plt":  "operator delete(void*)@plt",
+		"_start.cold": "_start.cold",
+	} {
+		if got := string(new(LLVM).Demangle(symbol)); got != want {
+			t.Errorf("Demangle(%q) = %q, want %q", symbol, got, want)
+		}
+	}
+}
+
 func TestDemangle(t *testing.T) {
 	for symbol, want := range map[string]string{
 		"_ZN4bank5auditEv.cold":                 "bank::audit() [clone .cold]",

@@ -4,7 +4,6 @@ import (
 	"bytes"
 
 	"github.com/stackyard/stackyard/internal/addr"
-	"github.com/stackyard/stackyard/internal/names"
 	"github.com/stackyard/stackyard/internal/symindex"
 )
 
@@ -65,7 +64,7 @@ func (t *Tool) name(symbol []byte) []byte {
 		if len(t.demangled) == maxNameMap {
 			clear(t.demangled)
 		}
-		name = []byte(names.DemangleAsLLVM(string(symbol)))
+		name = t.demangler.Demangle(string(symbol))
 		t.demangled[&symbol[0]] = name
 	}
 	return name

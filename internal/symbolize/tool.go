@@ -11,6 +11,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/mmap"
+	"github.com/stackyard/stackyard/internal/names"
 	"github.com/stackyard/stackyard/internal/symcache"
 	"github.com/stackyard/stackyard/internal/symindex"
 )
@@ -35,6 +36,7 @@ type Tool struct {
 	modules map[string]*module
 	// demangled is keyed by where a name lies in its index.
 	demangled map[*byte][]byte
+	demangler names.LLVM
 	ballast   []byte
 	code      symindex.Code
 	frames    []frame

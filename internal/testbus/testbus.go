@@ -16,7 +16,7 @@ var Log = slog.New(slog.DiscardHandler)
 
 // Start returns a connection that lasts until the test ends.
 func Start(t testing.TB) *bus.Conn {
-	idle := func(ctx context.Context, _ *bus.Conn) error { <-ctx.Done(); return nil }
+	idle := func(ctx context.Context, _ *bus.Conn) error { <-ctx.Done(); return context.Cause(ctx) }
 	s := &site.Site{Dir: t.TempDir(), Services: idle, Log: Log}
 	connected := make(chan *bus.Conn, 1)
 	Go(t, func(ctx context.Context) error {
