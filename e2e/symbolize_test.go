@@ -156,6 +156,16 @@ func TestSpeaksLLVMSymbolizersProtocol(t *testing.T) {
 	wantText(t, y.ok("symbolize", "-spe", program, plain), "main at bugs.cc:183:")
 }
 
+func TestNamesStayOneLine(t *testing.T) {
+	t.Parallel()
+	program := testprog.Copy(t, faults(t), t.TempDir())
+	address := symbolAddress(t, program, "fault_wild", 0)
+	testprog.Run(t, "", "objcopy", "--redefine-sym", "fault_wild=a\n\x1b[2J\"", program)
+	y := newYard(t)
+	wantText(t, y.ok("symbolize", "-pe", program, address), `a\n\x1b[2J" at `)
+	wantText(t, y.ok("symbolize", "--output-style=JSON", "-e", program, address), `"a\n\u001b[2J\""`)
+}
+
 func TestUnderSanitizers(t *testing.T) {
 	t.Parallel()
 	y, link := newYard(t), filepath.Join(t.TempDir(), "llvm-symbolizer-stackyard")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/render"
 	"github.com/stackyard/stackyard/internal/symindex"
 )
 
@@ -44,7 +45,9 @@ func (t *Tool) lookup(index *symindex.Index, at addr.ELF, inlines bool) []frame 
 				f.function = code.Symbol.Name
 			}
 		}
-		f.function, f.file, f.declFile = t.name(f.function), t.path(f.File), t.path(f.DeclFile)
+		if f.function, f.file = t.name(f.function), t.path(f.File); t.style == JSON || t.verbose {
+			f.declFile = t.path(f.DeclFile)
+		}
 		if t.frames = append(t.frames, f); !inlines {
 			break
 		}
@@ -52,9 +55,10 @@ func (t *Tool) lookup(index *symindex.Index, at addr.ELF, inlines bool) []frame 
 	return t.frames
 }
 
+// name returns a symbol ready to be printed.
 func (t *Tool) name(symbol []byte) []byte {
 	if !t.demangle || len(symbol) < 3 || symbol[0] != '_' {
-		return symbol
+		return t.printable(symbol)
 	}
 	name, known := t.demangled[&symbol[0]]
 	if !known {
@@ -64,15 +68,24 @@ func (t *Tool) name(symbol []byte) []byte {
 		if len(t.demangled) == maxNameMap {
 			clear(t.demangled)
 		}
-		name = t.demangler.Demangle(string(symbol))
+		name = t.printable(t.demangler.Demangle(string(symbol)))
 		t.demangled[&symbol[0]] = name
 	}
 	return name
 }
 
+// path does the same for a path.
 func (t *Tool) path(path []byte) []byte {
 	if t.baseNames {
-		return path[bytes.LastIndexByte(path, '/')+1:]
+		path = path[bytes.LastIndexByte(path, '/')+1:]
 	}
-	return path
+	return t.printable(path)
+}
+
+// printable escapes for the text styles, where a line break would put the reader of our answers out of step.
+func (t *Tool) printable(s []byte) []byte {
+	if t.style == JSON || len(s) == 0 || isPlain(s) {
+		return s
+	}
+	return []byte(render.Escape(string(s)))
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/stackyard/stackyard/internal/render"
 	"github.com/stackyard/stackyard/internal/symindex"
 )
 
@@ -14,15 +13,9 @@ func (t *Tool) put(s string)    { t.out = append(t.out, s...) }
 func (t *Tool) number(n uint32) { t.out = strconv.AppendUint(t.out, uint64(n), 10) }
 func (t *Tool) hex(n uint64)    { t.out = strconv.AppendUint(append(t.out, "0x"...), n, 16) }
 
-// text prints a name or a path. A line break in one would put the reader of our answers out of step.
 func (t *Tool) text(s []byte) {
-	switch {
-	case len(s) == 0:
+	if t.out = append(t.out, s...); len(s) == 0 {
 		t.put("??")
-	case isPlain(s):
-		t.out = append(t.out, s...)
-	default:
-		t.put(render.Escape(string(s)))
 	}
 }
 

@@ -162,7 +162,7 @@ func (t *Tool) answer(ctx context.Context, r request) {
 		if index != nil && r.hasAddress {
 			global, _ = index.Global(at)
 		}
-		global.Name, global.DeclFile = t.name(global.Name), t.path(global.DeclFile)
+		global.Name, global.DeclFile, global.File = t.name(global.Name), t.path(global.DeclFile), t.path(global.File)
 		t.printGlobal(r, &global)
 	case r.symbol != "" && index != nil:
 		var found []frame
