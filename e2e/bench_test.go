@@ -108,7 +108,7 @@ func BenchmarkSymbolize(b *testing.B) {
 			for _, flags := range [][]string{oracleFlags, {"--obj"}} {
 				args := append(slices.Clone(flags), file)
 				warm := func() cost { return measure(b, y.command(append([]string{"symbolize"}, args...)...), input, 0) }
-				race(fmt.Sprint(pkg, " ", flags), 3,
+				race(fmt.Sprint(pkg, " ", flags), 5,
 					contender{"llvm-symbolizer", func() cost { return measure(b, y.wrapped(testprog.Tool(b, "llvm-symbolizer"), args...), input, 0) }},
 					contender{"stackyard, cold", func() cost { check(b, os.RemoveAll(y.dir)); return warm() }},
 					contender{"stackyard, warm", warm},

@@ -117,7 +117,7 @@ func TestCrashLoop(t *testing.T) {
 	if r.status != 7 || strings.Count(r.stderr, "SIGSEGV") != 1 {
 		t.Errorf("exit %d, and not one whole report:\n%s", r.status, r.stderr)
 	}
-	wantText(t, r.stderr, "sh: null dereference in fault_null", ": new\n", "seen 150 times since")
+	wantText(t, r.stderr, "sh: null dereference in fault_null", "new, seen 150 times since")
 	wantOneNewAndFewUpdates(t, watch, 150)
 }
 

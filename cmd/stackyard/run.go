@@ -2,14 +2,9 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stackyard/stackyard/internal/render"
-	"github.com/stackyard/stackyard/internal/wire"
-	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner"
 	"github.com/stackyard/stackyard/services/runner/trace"
 )
@@ -35,7 +30,7 @@ The service defaults to the program's base name, and the release to the build ID
 		if err != nil {
 			return err
 		}
-		p := crashPrinter{json: o.json, style: styleFor(os.Stderr), shown: map[string]*events.Issue{}, repeated: map[string]bool{}}
+		p := newCrashPrinter(o.json)
 		status, err := runner.Run(cmd.Context(), runner.Config{Args: args, Origin: origin, Site: s, Log: s.Log, Counted: p.counted, Uncounted: p.uncounted})
 		if failed, ok := errors.AsType[trace.StartError](err); ok {
 			return exitError{failed, failed.Status}
@@ -46,50 +41,4 @@ The service defaults to the program's base name, and the release to the build ID
 		return exitError{status: status}
 	})
 	return cmd
-}
-
-// crashPrinter shows each issue once, however often a program's children run into it.
-type crashPrinter struct {
-	json  bool
-	style render.Style
-	// shown holds each issue as it last stood, and order their IDs.
-	shown    map[string]*events.Issue
-	order    []string
-	repeated map[string]bool
-}
-
-// A failure to write to stderr has nowhere to be told.
-func (p *crashPrinter) counted(receipt *wire.Receipt) {
-	issue, change := receipt.GetIssue(), receipt.GetChange()
-	switch first := p.shown[issue.GetId()]; {
-	case p.json:
-		_ = writeJSON(os.Stderr, &events.Report{
-			Id: issue.GetLatest().GetId(), Kind: issue.GetKind(), Service: issue.GetService(), Change: change, Issue: issue,
-			Text: render.Style{}.Issue(issue, change), Time: issue.GetLatest().GetTime(),
-		})
-	case first == nil:
-		fmt.Fprint(os.Stderr, p.style.Issue(issue, change))
-		p.order = append(p.order, issue.GetId())
-		p.repeated[issue.GetId()] = issue.GetLatest().GetCount() > 1
-	default:
-		p.repeated[issue.GetId()] = true
-	}
-	p.shown[issue.GetId()] = issue
-}
-
-func (p *crashPrinter) uncounted(o *events.Occurrence) {
-	if p.json {
-		_ = writeJSON(os.Stderr, o)
-	} else if key := wire.Fingerprint(o); p.shown[key] == nil {
-		p.shown[key] = &events.Issue{}
-		fmt.Fprint(os.Stderr, p.style.Occurrence(o))
-	}
-}
-
-func (p *crashPrinter) summarize() {
-	for _, id := range p.order {
-		if p.repeated[id] {
-			fmt.Fprint(os.Stderr, p.style.Summary(p.shown[id]))
-		}
-	}
 }

@@ -59,7 +59,7 @@ func (o *options) printReport(r *events.Report) error {
 	style := styleFor(os.Stdout)
 	text := style.Issue(r.GetIssue(), r.GetChange())
 	if r.GetChange() == events.Change_CHANGE_UPDATED {
-		text = style.Summary(r.GetIssue())
+		text = style.Summary(r.GetIssue(), false)
 	}
 	_, err := fmt.Printf("[%s] %s\n", r.GetChange().Token(), text)
 	return err

@@ -42,10 +42,14 @@ func (s Style) Occurrence(o *events.Occurrence) string {
 	return p.String()
 }
 
-// Summary renders an issue in one line.
-func (s Style) Summary(issue *events.Issue) string {
+// Summary renders an issue in one line, with its count.
+func (s Style) Summary(issue *events.Issue, isNew bool) string {
+	standing := s.standing(issue, events.Change_CHANGE_UPDATED)
+	if isNew {
+		standing = s.paint(red, "new") + ", " + standing
+	}
 	return fmt.Sprintf("%s: %s (issue %s, %s)\n", Clip(issue.GetService(), maxName), Clip(issue.GetTitle(), 2*maxName),
-		Escape(issue.GetId()), s.standing(issue, events.Change_CHANGE_UPDATED))
+		Escape(issue.GetId()), standing)
 }
 
 func (s Style) standing(issue *events.Issue, change events.Change) string {
