@@ -49,8 +49,8 @@ type contender struct {
 	run  func() cost
 }
 
-// race runs the contenders in turn, rounds times, and prints their medians.
-func race(title string, rounds int, contenders ...contender) {
+// compare runs the contenders in turn, rounds times, and prints their medians.
+func compare(title string, rounds int, contenders ...contender) {
 	costs := make([][]cost, len(contenders))
 	for range rounds {
 		for i, c := range contenders {
@@ -83,7 +83,7 @@ func median[T ~int64](costs []cost, field func(cost) T) T {
 func BenchmarkCrashToReport(b *testing.B) {
 	y, program := newYard(b), []string{bugs(b, "g++", "-O2"), "null_read", "2"}
 	y.run(program...)
-	race("crash to report", 21,
+	compare("crash to report", 21,
 		contender{"gdb", func() cost {
 			gdb := y.wrapped(testprog.Tool(b, "gdb"), append([]string{"-batch", "-ex", "run", "-ex", "thread apply all bt", "--args"}, program...)...)
 			return measure(b, gdb, os.DevNull, 0)
@@ -108,13 +108,13 @@ func BenchmarkSymbolize(b *testing.B) {
 			for _, flags := range [][]string{oracleFlags, {"--obj"}} {
 				args := append(slices.Clone(flags), file)
 				warm := func() cost { return measure(b, y.command(append([]string{"symbolize"}, args...)...), input, 0) }
-				race(fmt.Sprint(pkg, " ", flags), 5,
+				compare(fmt.Sprint(pkg, " ", flags), 5,
 					contender{"llvm-symbolizer", func() cost { return measure(b, y.wrapped(testprog.Tool(b, "llvm-symbolizer"), args...), input, 0) }},
 					contender{"stackyard, cold", func() cost { check(b, os.RemoveAll(y.dir)); return warm() }},
 					contender{"stackyard, warm", warm},
 				)
 			}
-			raceOtherTools(b, y, pkg, file, addresses)
+			compareOtherTools(b, y, pkg, file, addresses)
 		})
 	}
 }
@@ -122,7 +122,7 @@ func BenchmarkSymbolize(b *testing.B) {
 // addr2lineLimit ends addr2line where it is hopeless. Its row then shows the limit.
 const addr2lineLimit = "60"
 
-func raceOtherTools(b *testing.B, y *yard, pkg, file string, addresses []uint64) {
+func compareOtherTools(b *testing.B, y *yard, pkg, file string, addresses []uint64) {
 	gsym, gsymutil := filepath.Join(b.TempDir(), "index.gsym"), testprog.Tool(b, "llvm-gsymutil")
 	var requests []byte
 	for _, a := range addresses {
@@ -130,7 +130,7 @@ func raceOtherTools(b *testing.B, y *yard, pkg, file string, addresses []uint64)
 	}
 	check(b, os.WriteFile(gsym+".in", requests, 0o600))
 	input := addressFile(b, addresses)
-	race(pkg+" other tools", 1,
+	compare(pkg+" other tools", 1,
 		contender{"stackyard, warm", func() cost { return measure(b, y.command("symbolize", "--no-demangle", "-e", file), input, 0) }},
 		contender{"addr2line -fi", func() cost {
 			const script = `timeout "$0" "$1" -fi -e "$2" || [ $? = 124 ]`

@@ -52,8 +52,8 @@ func Missing(t testing.TB, what string) {
 func Tool(t testing.TB, name string) string {
 	t.Helper()
 	candidates := []string{name + "-" + LLVMVersion}
-	// Other versions of these answer differently.
-	if name != "llvm-symbolizer" && name != "llvm-gsymutil" {
+	// Other versions answer differently, or lack their runtimes.
+	if !strings.HasPrefix(name, "llvm-") && !strings.HasPrefix(name, "clang") {
 		candidates = append(candidates, name)
 	}
 	for _, candidate := range candidates {
