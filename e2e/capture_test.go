@@ -48,6 +48,8 @@ func TestCauses(t *testing.T) {
 		{"jit_frame", syscall.SIGILL, "trap instruction in fault_jit_frame", []string{"(by frame pointer)", " main at faults.c"}},
 		{"in_handler", syscall.SIGSEGV, "null dereference in fault_in_handler", []string{"<signal handler called>", " main at faults.c"}},
 		{"raised_again", syscall.SIGSEGV, "null dereference in fault_member", []string{"at address 0x190\n"}},
+		{"sent_again", syscall.SIGSEGV, "null dereference in fault_member", []string{"at address 0x190\n"}},
+		{"handler_probes", syscall.SIGABRT, "null dereference in fault_member", nil},
 		{"handler_aborts", syscall.SIGABRT, "null dereference in fault_member", []string{"0x190, whose handler ended the process with SIGABRT"}},
 		{"handled_recursion", syscall.SIGABRT, "stack overflow in fault_recursion", nil},
 		{"no_room_for_handler", syscall.SIGSEGV, "stack overflow in fault_recursion", []string{"SEGV_MAPERR"}},

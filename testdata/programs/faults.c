@@ -10,6 +10,7 @@
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
@@ -71,10 +72,21 @@ static void on_alt_stack(int sig, void (*handler)(int)) {
 }
 
 NOINLINE void raise_again(int sig) { raise(sig); sink++; }
+NOINLINE void send_again(int sig, siginfo_t *info, void *context) {
+  sink = syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), sig, info) + !context;
+}
 NOINLINE void abort_in_handler(int sig) { if (sig) abort(); }
 NOINLINE void fault_in_handler(int sig) { *null = sig; }
 static sigjmp_buf recovered;
 NOINLINE void recover(int sig) { siglongjmp(recovered, sig); }
+
+// Before it aborts, this handler takes many faults of its own.
+NOINLINE void probe_then_abort(int sig) {
+  signal(SIGSEGV, recover);
+  for (volatile int i = 0; i < 100; i++)
+    if (!sigsetjmp(recovered, 1)) fault_null();
+  abort_in_handler(sig);
+}
 
 static void *idle(void *name) {
   prctl(PR_SET_NAME, name);
@@ -132,6 +144,9 @@ NOINLINE int dispatch(const char *name) {
   ON(jit_frame, fault_jit_frame())
   ON(in_handler, signal(SIGUSR1, fault_in_handler); raise(SIGUSR1))
   ON(raised_again, on_alt_stack(SIGSEGV, raise_again); fault_member())
+  struct sigaction resend = {.sa_sigaction = send_again, .sa_flags = SA_SIGINFO | SA_RESETHAND | SA_NODEFER};
+  ON(sent_again, sigaction(SIGSEGV, &resend, 0); fault_member())
+  ON(handler_probes, sigaction(SIGSEGV, &(struct sigaction){.sa_handler = probe_then_abort, .sa_flags = SA_NODEFER}, 0); fault_member())
   ON(handler_aborts, on_alt_stack(SIGSEGV, abort_in_handler); fault_member())
   ON(handled_recursion, on_alt_stack(SIGSEGV, abort_in_handler); sink = fault_recursion(0))
   ON(no_room_for_handler, signal(SIGSEGV, raise_again); sink = fault_recursion(0))

@@ -156,5 +156,7 @@ func recurring(frames []frame) []frame {
 			cycle = append(cycle, calls[key])
 		}
 	}
+	// The first is the culprit, so it should have a name if any has.
+	slices.SortStableFunc(cycle, func(a, b frame) int { return min(len(b.name), 1) - min(len(a.name), 1) })
 	return cycle
 }

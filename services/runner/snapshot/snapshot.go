@@ -36,6 +36,10 @@ type Delivery struct {
 	Regs   unix.PtraceRegs
 }
 
+// isFault tells a fault from a copy of its siginfo, which handlers such as
+// LLVM's send to themselves. A copy arrives on the way out of a system call.
+func (d *Delivery) isFault() bool { return signals.IsFault(d.Signal) && int64(d.Regs.Orig_rax) < 0 }
+
 // Snapshot collects one death. Threads are added while the process's memory can be read.
 type Snapshot struct {
 	// Occurrence is complete once Finish has returned.
@@ -97,7 +101,7 @@ func (s *Snapshot) MerelyRaised() bool { return s.raised }
 func (s *Snapshot) firstSignal(history []Delivery, stack unwind.Stack) (Delivery, unwind.Stack) {
 	last, earlier := history[len(history)-1], history[:len(history)-1]
 	// The kernel itself sends SIGSEGV again if the stack has no room for the handler.
-	if signals.IsFault(last.Signal) && last.Signal.GetCode() != signals.SIKernel {
+	if last.isFault() && last.Signal.GetCode() != signals.SIKernel {
 		return last, stack
 	}
 	for i, f := range slices.Backward(stack.Frames) {
@@ -108,8 +112,8 @@ func (s *Snapshot) firstSignal(history []Delivery, stack unwind.Stack) (Delivery
 		}
 	}
 	// Where the handler cannot be unwound, the same signal again is evidence enough.
-	if n := len(earlier); n > 0 && stack.End != events.StackEnd_STACK_END_ROOT && !signals.IsFault(last.Signal) &&
-		signals.IsFault(earlier[n-1].Signal) && earlier[n-1].Signal.GetNumber() == last.Signal.GetNumber() {
+	if n := len(earlier); n > 0 && stack.End != events.StackEnd_STACK_END_ROOT && !last.isFault() &&
+		earlier[n-1].isFault() && earlier[n-1].Signal.GetNumber() == last.Signal.GetNumber() {
 		return earlier[n-1], unwind.Walk(s.image, unwindRegisters(&earlier[n-1].Regs))
 	}
 	return last, stack

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// maxHistory covers a fault, and handlers that each raise another signal.
-	maxHistory = 4
+	// maxHistory covers a fault, and a handler that takes more while it reports it, as Java's does.
+	maxHistory = 32
 	// maxQueuedCrashes is how many snapshots may wait for Crashed before the program does.
 	maxQueuedCrashes = 16
 	// followPeriod is how long other processes stay traced after the main one has crashed.
@@ -177,7 +177,7 @@ func (t *thread) signalled(id threadID, sig syscall.Signal) (recorded bool) {
 	}
 	if signals.IsCrash(sig) {
 		if info, ok := id.siginfo(); ok {
-			t.history = append(t.history[max(0, len(t.history)-maxHistory+1):], snapshot.Delivery{Signal: info, Regs: regs})
+			t.record(snapshot.Delivery{Signal: info, Regs: regs})
 			recorded = true
 		}
 	}
@@ -189,6 +189,14 @@ func (t *thread) signalled(id threadID, sig syscall.Signal) (recorded bool) {
 		t.restart.abandon()
 	}
 	return recorded
+}
+
+// record keeps only the latest of the faults with which a handler probes memory.
+func (t *thread) record(d snapshot.Delivery) {
+	if n := len(t.history); n > 0 && t.history[n-1].Regs.Rip == d.Regs.Rip && signals.IsFault(d.Signal) && d.Signal.GetCode() != signals.SIKernel {
+		t.history = t.history[:n-1]
+	}
+	t.history = append(t.history[max(0, len(t.history)-maxHistory+1):], d)
 }
 
 // executed reports whether the new program is still traced.
