@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -146,7 +148,11 @@ func TestUp(t *testing.T) {
 	if r := elsewhere.do("issues", "list", "--nats", flags[2]); r.status != 1 || !strings.Contains(r.stderr, "check --creds") {
 		t.Errorf("without credentials: %+v", r)
 	}
-	r := elsewhere.do(append(strings.Fields("run "+flags[1]), "--", faults(t), "null")...)
+	// The key as someone might paste it.
+	key, err := os.ReadFile(flags[3])
+	pasted := filepath.Join(t.TempDir(), "key")
+	check(t, errors.Join(err, os.WriteFile(pasted, append(bytes.TrimSpace(key), "  \r\n"...), 0o600)))
+	r := elsewhere.do("run", "--nats", flags[2], "--creds", pasted, "--", faults(t), "null")
 	wantText(t, r.stderr, "null dereference in fault_null", ": new\n")
 	example.awaitOutput(`new: "null dereference in fault_null" in "faults", count 1`)
 	if len(elsewhere.issues()) != 0 {

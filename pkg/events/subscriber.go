@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nkeys"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -21,7 +22,12 @@ func Credentials(path string) (nats.Option, error) {
 	if bytes.Contains(content, []byte("BEGIN NATS USER JWT")) {
 		return nats.UserCredentials(path), nil
 	}
-	return nats.NkeyOptionFromSeed(path)
+	key, err := nkeys.ParseDecoratedUserNKey(bytes.TrimSpace(content))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	public, err := key.PublicKey()
+	return nats.Nkey(public, key.Sign), err
 }
 
 // Subscription reads reports in the order in which they were published.
