@@ -36,6 +36,9 @@ func Write(path string, fill func(*os.File) error) error {
 	return err
 }
 
+// Mark makes an empty file anew, so that its time says when something last happened.
+func Mark(path string) error { return Write(path, func(*os.File) error { return nil }) }
+
 // Copy makes a file of all that r holds. It survives a power cut once Copy returns.
 func Copy(path string, r io.Reader) error {
 	err := Write(path, func(f *os.File) error {

@@ -14,7 +14,6 @@ import (
 	"github.com/stackyard/stackyard/internal/symcache"
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/symindex"
-	"github.com/stackyard/stackyard/pkg/events"
 )
 
 // module is an index, or why there is none.
@@ -85,7 +84,7 @@ func (t *Tool) find(ctx context.Context, disk *symfile.Disk, w symfile.Want) []s
 		w.Paths = []string{t.dwp}
 	}
 	files := disk.Find(w)
-	hasLines := func(f symfile.File) bool { return f.Content.Level() == events.SymbolLevel_SYMBOL_LEVEL_LINES }
+	hasLines := func(f symfile.File) bool { return f.Content.HasLines() }
 	if files = append(files, t.Cache.Find(w)...); slices.ContainsFunc(files, hasLines) || !t.debuginfod {
 		return files
 	}

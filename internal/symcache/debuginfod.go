@@ -65,7 +65,7 @@ func (d *Debuginfod) Fetch(ctx context.Context, id elffile.ID) (symfile.File, er
 	var failures []error
 	for _, server := range d.Servers {
 		file, err := d.fetchFrom(ctx, server, id)
-		if err == nil && file.Content.Level() < symfile.DWARF.Level() {
+		if err == nil && !file.Content.HasLines() {
 			d.NoteMiss(id) // it has nothing better
 		}
 		if err == nil || ctx.Err() != nil {
@@ -83,7 +83,7 @@ func (d *Debuginfod) Fetch(ctx context.Context, id elffile.ID) (symfile.File, er
 
 // NoteMiss keeps the servers from being asked for id for a while.
 func (d *Debuginfod) NoteMiss(id elffile.ID) {
-	_ = atomicfile.Write(d.missPath(id), func(*os.File) error { return nil }) // else we only ask again
+	_ = atomicfile.Mark(d.missPath(id)) // else we only ask again
 }
 
 func (d *Debuginfod) fetchFrom(ctx context.Context, server string, id elffile.ID) (symfile.File, error) {

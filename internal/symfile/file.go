@@ -36,6 +36,9 @@ var Contents = []Content{Partial, Binary, Symtab, BinarySymtab, DWARF, BinaryDWA
 // HasCode reports whether such a file holds the module's code.
 func (c Content) HasCode() bool { return c == Binary || c == BinarySymtab || c == BinaryDWARF }
 
+// HasLines reports whether such a file holds DWARF.
+func (c Content) HasLines() bool { return c.Level() == events.SymbolLevel_SYMBOL_LEVEL_LINES }
+
 // Level returns the names that such a file gives.
 func (c Content) Level() events.SymbolLevel {
 	switch c {
@@ -58,7 +61,7 @@ const maxIDLength = 160
 
 // ValidID reports whether id is safe in a file name.
 func ValidID(id elffile.ID) bool {
-	return id != "" && len(id) <= maxIDLength && strings.Trim(string(id), "0123456789abcdefghijklmnopqrstuvwxyz-") == ""
+	return id != "" && id[0] != '-' && len(id) <= maxIDLength && strings.Trim(string(id), "0123456789abcdefghijklmnopqrstuvwxyz-") == ""
 }
 
 // Valid reports whether a name that came from outside is well formed.

@@ -10,7 +10,6 @@ import (
 	"github.com/stackyard/stackyard/internal/dwarf"
 	"github.com/stackyard/stackyard/internal/elffile"
 	"github.com/stackyard/stackyard/internal/symindex"
-	"github.com/stackyard/stackyard/pkg/events"
 )
 
 // Want describes a file that a module needs.
@@ -50,11 +49,11 @@ const maxAwaited = 64
 func Gather(id elffile.ID, binaryPath string, source Source, known ...File) *Set {
 	s := &Set{ID: id, source: source}
 	files := known
-	if best(files, hasDWARF) == nil || best(files, hasCode) == nil {
+	if best(files, Content.HasLines) == nil || best(files, Content.HasCode) == nil {
 		files = append(files, source(Want{ID: id})...)
 	}
-	binary := best(files, hasCode)
-	if s.Binary = s.open(binary); s.Binary != nil && best(files, hasDWARF) == nil {
+	binary := best(files, Content.HasCode)
+	if s.Binary = s.open(binary); s.Binary != nil && best(files, Content.HasLines) == nil {
 		files = append(files, s.followDebugLink(binaryPath)...)
 	}
 	if s.Binary != nil {
@@ -67,7 +66,7 @@ func Gather(id elffile.ID, binaryPath string, source Source, known ...File) *Set
 	if s.Binary == nil && debug != nil && debug.Content == Partial {
 		s.Binary = s.Debug
 	}
-	if binary == nil || !hasDWARF(debug.Content) {
+	if binary == nil || !debug.Content.HasLines() {
 		s.Awaited = append(s.Awaited, id)
 	}
 	if s.Debug != nil {
@@ -77,9 +76,6 @@ func Gather(id elffile.ID, binaryPath string, source Source, known ...File) *Set
 	}
 	return s
 }
-
-func hasCode(c Content) bool  { return c.HasCode() }
-func hasDWARF(c Content) bool { return c.Level() == events.SymbolLevel_SYMBOL_LEVEL_LINES }
 
 // best returns the first of the most useful files that accept allows, or nil.
 func best(files []File, accept func(Content) bool) *File {
@@ -130,7 +126,7 @@ func (s *Set) followDebugLink(binaryPath string) []File {
 		w.Paths = slices.DeleteFunc(w.Paths, func(path string) bool { return path == binaryPath })
 	}
 	files := s.source(w)
-	if w.ID != s.ID && best(files, hasDWARF) == nil {
+	if w.ID != s.ID && best(files, Content.HasLines) == nil {
 		s.Awaited = append(s.Awaited, w.ID)
 	}
 	return files

@@ -69,6 +69,14 @@ func (x *Index) str(ref stringRef) []byte {
 	return x.strings[start:end:end]
 }
 
+// recordAt returns the zero record for a reference that leads nowhere.
+func recordAt[T any, I ~uint32 | ~uint64](records []T, i I) (record T) {
+	if uint64(i) < uint64(len(records)) {
+		record = records[i]
+	}
+	return record
+}
+
 func part[T any](records []T, first, count uint32) []T {
 	if uint64(first)+uint64(count) > uint64(len(records)) {
 		return nil
@@ -97,14 +105,8 @@ func (x *Index) appendFrames(frames []Frame, b *block, p place) []Frame {
 		ref = x.spans[b.firstSpan+p.span-1].scope
 	}
 	for {
-		var s scope
-		if int(ref) < len(x.scopes) {
-			s = x.scopes[ref]
-		}
-		var f function
-		if int(s.function) < len(x.functions) {
-			f = x.functions[s.function]
-		}
+		s := recordAt(x.scopes, ref)
+		f := recordAt(x.functions, s.function)
 		frames = append(frames, Frame{
 			LinkageName: x.str(f.linkageName), Name: x.str(f.name), Qualifier: x.str(f.qualifier),
 			File: x.str(at.file), Line: at.line, Column: at.column, Discriminator: at.discriminator,

@@ -10,13 +10,6 @@ import (
 // misses as a processor keeps under way.
 const PrefetchSize = 32
 
-func recordAt[T any, I ~uint32 | ~uint64](records []T, i I) (record T) {
-	if uint64(i) < uint64(len(records)) {
-		record = records[i]
-	}
-	return record
-}
-
 // Prefetch brings into the cache most of what looking up the addresses will
 // read. It changes no answer.
 //

@@ -16,7 +16,6 @@ import (
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/symindex"
 	"github.com/stackyard/stackyard/internal/wire"
-	"github.com/stackyard/stackyard/pkg/events"
 )
 
 const (
@@ -124,7 +123,7 @@ func (b *builder) find(id elffile.ID) (contents []string, files []symfile.File, 
 
 func (b *builder) wouldFetch(id elffile.ID, held []string) bool {
 	_, underWay := b.fetching.Load(id)
-	hasLines := slices.ContainsFunc(held, func(c string) bool { return symfile.Content(c).Level() == events.SymbolLevel_SYMBOL_LEVEL_LINES })
+	hasLines := slices.ContainsFunc(held, func(c string) bool { return symfile.Content(c).HasLines() })
 	return !underWay && !hasLines && b.debuginfod.WouldAsk(id)
 }
 

@@ -133,7 +133,7 @@ func (s *sender) send(ctx context.Context, fileName string) error {
 		s.log.Warn("a file is not stored", "file", baseName, "error", err)
 		err = nil
 	} else if err == nil {
-		err = atomicfile.Write(s.path(sentDir, parts[0]), func(*os.File) error { return nil })
+		err = atomicfile.Mark(s.path(sentDir, parts[0]))
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", baseName, err)
