@@ -248,6 +248,7 @@ func TestEachDeathCountsOnce(t *testing.T) {
 		`"$0" abort_after "$0 abort"`: {"fault_abort": 2},
 		// One signal to the whole group.
 		`exec setsid "$0" group 4`: {"fault_group": 5},
+		`"$0" after_child`:         {"fault_after_child": 2},
 	} {
 		y := newYard(t)
 		y.run("sh", "-c", line, faults(t))

@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -115,6 +116,14 @@ NOINLINE void fault_group(long children) {
   sink++;
 }
 
+// What a signal to the group may come to: the child is dead first, and nobody has waited for it.
+NOINLINE void fault_after_child(void) {
+  pid_t child = fork();
+  if (child) waitid(P_PID, child, &(siginfo_t){0}, WEXITED | WNOWAIT);
+  kill(getpid(), SIGABRT);
+  sink++;
+}
+
 static void *outlive_main(void *unused) {
   usleep(100000);
   fault_null();
@@ -158,6 +167,7 @@ NOINLINE int dispatch(const char *name) {
   ON(undumpable, prctl(PR_SET_DUMPABLE, 0); fault_null())
   ON(after_command, if (system(argument)) exit(3); fault_null())
   ON(abort_after, if (system(argument)) fault_abort())
+  ON(after_child, fault_after_child())
   ON(group, fault_group(atol(argument)))
   return 2;
 }

@@ -18,6 +18,8 @@ type death struct {
 	// process is nil if its memory cannot be read.
 	process *liveProcess
 	parent  threadID
+	// followsChild says that the process had just waited for a child that died of the same signal.
+	followsChild bool
 	// awaited is set where the process's own end will not be reported. It holds the threads whose ends will.
 	awaited map[threadID]bool
 }
@@ -27,6 +29,7 @@ const echoPeriod = 2 * time.Second
 
 // childDeath is the latest crash among a process's children.
 type childDeath struct {
+	child  threadID
 	signal int32
 	at     time.Time
 }
@@ -50,6 +53,9 @@ func (s *supervisor) capture(id threadID, t *thread, sig syscall.Signal) *death 
 	if d == nil {
 		d = beginDeath(id, status.process, sig)
 		s.dying[status.process], d.parent = d, status.parent
+		// A child that it has not waited for is still there, and may have died of the very same kill.
+		last := s.childDeaths[status.process]
+		d.followsChild = last.signal == int32(sig) && time.Since(last.at) < echoPeriod && last.child.status().process == 0
 	}
 	ending := &snapshot.Thread{ID: int32(id), Name: id.name(), Regs: regs, OwnPID: int32(status.ownPID)}
 	d.Guard(func() {
@@ -101,11 +107,10 @@ func (s *supervisor) finishDeaths(ended threadID) {
 			continue
 		}
 		delete(s.dying, process)
-		crash, child := d.finish(), s.childDeaths[process]
-		sig := crash.Occurrence.GetProcess().GetExitSignal()
-		s.childDeaths[d.parent] = childDeath{sig, time.Now()}
+		crash := d.finish()
+		s.childDeaths[d.parent] = childDeath{process, crash.Occurrence.GetProcess().GetExitSignal(), time.Now()}
 		// Wrappers such as timeout pass a child's death on by raising its signal. That is one crash.
-		if crash.MerelyRaised() && child.signal == sig && time.Since(child.at) < echoPeriod {
+		if crash.MerelyRaised() && d.followsChild {
 			crash.Close()
 		} else {
 			s.crashes <- crash

@@ -36,8 +36,8 @@ type procStatus struct {
 	state           byte
 	process, parent threadID
 	// ownPID is the process's ID in its own PID namespace.
-	ownPID                   threadID
-	pending, ignored, caught signalSet
+	ownPID                            threadID
+	pending, blocked, ignored, caught signalSet
 }
 
 func (t threadID) status() (s procStatus) {
@@ -57,6 +57,8 @@ func (t threadID) status() (s procStatus) {
 			s.ownPID = threadID(id)
 		case "SigPnd", "ShdPnd":
 			s.pending |= signalSet(set)
+		case "SigBlk":
+			s.blocked = signalSet(set)
 		case "SigIgn":
 			s.ignored = signalSet(set)
 		case "SigCgt":

@@ -25,6 +25,8 @@ const (
 	maxQueuedCrashes = 16
 	// followPeriod is how long other processes stay traced after the main one has crashed.
 	followPeriod = 200 * time.Millisecond
+	// maxFollow bounds the wait for those that have the signal, but have yet to get a processor.
+	maxFollow = 10 * time.Second
 )
 
 // Config is what to run, and whom to tell.
@@ -117,7 +119,21 @@ func (s *supervisor) supervise() error {
 
 // othersMayFollow reports whether the signal that ended the main process may have gone to others too.
 func (s *supervisor) othersMayFollow() bool {
-	return s.exit.Signaled() && signals.IsCrash(s.exit.Signal()) && time.Since(s.endedAt) < followPeriod
+	sig, waited := s.exit.Signal(), time.Since(s.endedAt)
+	if !s.exit.Signaled() || !signals.IsCrash(sig) || waited > maxFollow {
+		return false
+	}
+	if waited < followPeriod {
+		return true
+	}
+	for id, t := range s.threads {
+		status, n := id.status(), len(t.history)
+		taken := n > 0 && t.history[n-1].Signal.GetNumber() == int32(sig)
+		if !t.listening && !(status.caught | status.ignored | status.blocked).has(sig) && (taken || status.pending.has(sig) || status.state == 't') {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
