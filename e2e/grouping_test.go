@@ -120,7 +120,8 @@ func TestGoCrashIsBlamedOnTheFault(t *testing.T) {
 	for _, flags := range []string{"-ldflags=", "-ldflags=-s -w"} {
 		y := newYard(t)
 		y.env = []string{"GOTRACEBACK=crash"}
-		issue := y.crash(testprog.Compile(t, "go", "programs/recovers.go", flags), "die")
+		y.do("run", "--ignore-stderr", "--", testprog.Compile(t, "go", "programs/recovers.go", flags), "die")
+		issue := y.onlyIssue()
 		if stack := issue.Latest.Stacks[0]; issue.Culprit != "main.first" || stack.End != events.StackEnd_STACK_END_ROOT {
 			t.Errorf("%s: %s, %v: %q", flags, issue.Title, stack.End, functions(stack))
 		}

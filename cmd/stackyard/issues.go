@@ -19,7 +19,7 @@ import (
 )
 
 func issuesCommand(o *options) *cobra.Command {
-	return group("issues", "List and show issues", issuesListCommand(o), issuesShowCommand(o))
+	return group("issues", "List, show and triage issues", append(triageCommands(o), issuesListCommand(o), issuesShowCommand(o), helpersCommand(o))...)
 }
 
 func issuesListCommand(o *options) *cobra.Command {
@@ -50,7 +50,7 @@ func issuesListCommand(o *options) *cobra.Command {
 			_, writeErr := fmt.Print(styleFor(os.Stdout).IssueTable(listing.Issues, time.Now()))
 			return errors.Join(err, writeErr)
 		case err == nil:
-			say("no issues match; crashes come from `stackyard run -- PROGRAM`")
+			say("no issues match; they come from `stackyard run -- PROGRAM` and `stackyard ingest FILE`")
 		}
 		return err
 	})
@@ -59,7 +59,7 @@ func issuesListCommand(o *options) *cobra.Command {
 
 func issuesShowCommand(o *options) *cobra.Command {
 	return &cobra.Command{
-		Use: "show ID", Short: "Show an issue's latest occurrence, with all threads, registers and modules",
+		Use: "show ID", Short: "Show an issue's latest occurrence in full, and its counts by time, site, caller, release, node and label",
 		Example: "  stackyard issues show 3fa9    # the beginning of an ID is enough",
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
@@ -67,7 +67,7 @@ func issuesShowCommand(o *options) *cobra.Command {
 			}
 			var issue *events.Issue
 			if err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
-				issue, err = client.Issue(ctx, conn, args[0])
+				issue, err = client.IssueInFull(ctx, conn, args[0])
 				return err
 			}); err != nil {
 				return err

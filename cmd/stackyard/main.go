@@ -1,4 +1,4 @@
-// Command stackyard tells where native programs crash: each fact once, with file and line.
+// Command stackyard tells where native programs crash and race: each fact once, with file and line.
 package main
 
 import (
@@ -11,16 +11,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stackyard/stackyard/internal/render"
-	"github.com/stackyard/stackyard/services/runner/trace"
+	"github.com/stackyard/stackyard/services/runner"
 )
 
 const (
-	exitFailure = 1
-	exitUsage   = 2
+	exitFailure  = 1
+	exitUsage    = 2
+	exitNewIssue = 3
 )
 
 func main() {
-	trace.ServeAsHelper()
+	runner.ServeAsHelper()
 	args := os.Args[1:]
 	// Sanitizers start a symbolizer only under such a name.
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "llvm-symbolizer") {
@@ -62,8 +63,8 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 
 func execute(args []string) int {
 	var o options
-	root := group("stackyard", "Stackyard tells where native programs crash: each fact once, with file and line",
-		runCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
+	root := group("stackyard", "Stackyard tells where native programs crash and race: each fact once, with file and line",
+		runCommand(&o), ingestCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
 	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
 	o.register(root.PersistentFlags())
 	root.SetArgs(args)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -12,32 +13,40 @@ import (
 func runCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- PROGRAM [ARG]...",
-		Short: "Run a program, and report its crashes and those of its children",
-		Long: `Run a program, and report its crashes and those of its children.
+		Short: "Run a program, and report its crashes, panics and sanitizer findings, and those of its children",
+		Long: `Run a program, and report its crashes, panics and sanitizer findings, and those of its children.
 
 The program keeps stdin and stdout, so reports go to stderr, with --json too.
 The exit status is the program's, or 128 plus the signal that ended it.
 The service defaults to the program's base name, and the release to the build ID.`,
-		Example: "  stackyard run -- ./server --port 8080\n  stackyard run --service api --release 1.4.2 --label zone=eu -- ./start.sh",
+		Example: `  stackyard run -- ./server --port 8080
+  stackyard run --service api --release 1.4.2 --label zone=eu -- ./start.sh
+  stackyard run --sanitizer-logs --fail-on-new --known known.json -- ctest -j8`,
 	}
-	cmd.Flags().SetInterspersed(false)
-	origin := originFlags(cmd.Flags(), "file crashes under")
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	found := newFailures(flags, os.Stderr)
+	var program runner.Program
+	flags.BoolVar(&program.SanitizerLogs, "sanitizer-logs", false, "also take the races and sanitizer findings of processes whose stderr a harness swallows")
+	flags.BoolVar(&program.IgnoreStderr, "ignore-stderr", false, "report only deaths by a signal, and do not watch writes to stderr")
+	cmd.MarkFlagsMutuallyExclusive("sanitizer-logs", "ignore-stderr")
 	cmd.RunE = action(func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
+		if program.Args = args; len(args) == 0 {
 			return usageError("run needs a program, as in: stackyard run -- ./program")
 		}
-		s, err := o.site()
+		config, err := found.config(o)
 		if err != nil {
 			return err
 		}
-		p := newCrashPrinter(o.json)
-		status, err := runner.Run(cmd.Context(), runner.Config{Args: args, Origin: origin, Site: s, Log: s.Log, Counted: p.counted, Uncounted: p.uncounted})
+		status, err := runner.Run(cmd.Context(), config, program)
 		if failed, ok := errors.AsType[trace.StartError](err); ok {
 			return exitError{failed, failed.Status}
 		} else if err != nil {
 			return err
 		}
-		p.summarize()
+		if found.summarize(); status == 0 {
+			return found.verdict()
+		}
 		return exitError{status: status}
 	})
 	return cmd

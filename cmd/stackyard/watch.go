@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -10,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/render"
+	"github.com/stackyard/stackyard/internal/webhook"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -24,10 +27,12 @@ func untilStopped(cmd *cobra.Command, run func(context.Context) error) error {
 	return nil
 }
 
+const maxDurableName = 64
+
 func watchCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "watch", Short: "Print reports as they are published", Args: cobra.NoArgs,
-		Example: "  stackyard watch --change new\n  stackyard watch --from-start --json | jq -r .text",
+		Example: "  stackyard watch --change new\n  stackyard watch --from-start --json | jq -r .text\n  stackyard watch --durable team --webhook \"$SLACK_WEBHOOK_URL\"",
 	}
 	var subscription events.Subscription
 	flags := cmd.Flags()
@@ -35,7 +40,19 @@ func watchCommand(o *options) *cobra.Command {
 	enumFlag(flags, &subscription.Filter.Kind, "kind", "only reports of", events.Kind_name)
 	enumFlag(flags, &subscription.Filter.Change, "change", "only reports of", events.Change_name)
 	flags.BoolVar(&subscription.FromStart, "from-start", false, "begin with the stored reports, of the last 30 days")
+	flags.Func("durable", "remember under this `name` what was delivered, and go on from there next time", func(name string) error {
+		if subscription.Durable = name; name == "" || len(name) > maxDurableName {
+			return fmt.Errorf("want a name of 1 to %d bytes", maxDurableName)
+		}
+		return nil
+	})
+	// Not a flags.Func, whose errors would print the URL, which is a secret.
+	hookURL := flags.String("webhook", "", "also post each report to this `URL`, as JSON that Slack-compatible hooks take")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
+		hook, err := webhook.New(*hookURL, slog.New(messageHandler{}))
+		if err != nil && flags.Changed("webhook") {
+			return usageError("--webhook: %w", err)
+		}
 		s, err := o.site()
 		if err != nil {
 			return err
@@ -45,7 +62,14 @@ func watchCommand(o *options) *cobra.Command {
 		}
 		return untilStopped(cmd, func(ctx context.Context) error {
 			return s.Do(ctx, func(ctx context.Context, conn *bus.Conn) error {
-				return subscription.Receive(ctx, conn.NATS, o.printReport)
+				return subscription.Receive(ctx, conn.NATS, func(r *events.Report) error {
+					if hook != nil {
+						if err := hook.Post(ctx, r); err != nil {
+							return err
+						}
+					}
+					return o.printReport(r)
+				})
 			})
 		})
 	})
@@ -58,8 +82,8 @@ func (o *options) printReport(r *events.Report) error {
 	}
 	style := styleFor(os.Stdout)
 	text := style.Issue(r.GetIssue(), r.GetChange())
-	if r.GetChange() == events.Change_CHANGE_UPDATED {
-		text = style.Summary(r.GetIssue(), false)
+	if render.IsBrief(r.GetChange()) {
+		text = style.Summary(r.GetIssue(), r.GetChange())
 	}
 	_, err := fmt.Printf("[%s] %s\n", r.GetChange().Token(), text)
 	return err

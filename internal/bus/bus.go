@@ -73,6 +73,12 @@ func (p Partition) WantedSubject() string { return fmt.Sprintf("stackyard.query.
 // ProgressSubject answers with a wire.Progress, once the log as it stands is folded.
 func (p Partition) ProgressSubject() string { return fmt.Sprintf("stackyard.query.%d.progress", p) }
 
+// CommandSubject answers a wire.Command with its wire.Outcome.
+func (p Partition) CommandSubject() string { return fmt.Sprintf("stackyard.command.%d", p) }
+
+// RuleSubject answers with the wire.Rule.
+func (p Partition) RuleSubject() string { return fmt.Sprintf("stackyard.query.%d.rule", p) }
+
 // CrashSubject is where a service's raw occurrences are published.
 func CrashSubject(service string) string { return crashPrefix + events.ServiceToken(service) }
 
@@ -133,7 +139,7 @@ func Provision(ctx context.Context, nc *nats.Conn, partitions int) (*Conn, error
 	}
 	// This one comes last, as Open takes it to mean that all exist.
 	configs = append(configs, jetstream.StreamConfig{
-		Name: CrashStream, Subjects: []string{crashPrefix + "*", RevisionPrefix + "*"}, Retention: jetstream.WorkQueuePolicy,
+		Name: CrashStream, Subjects: []string{crashPrefix + "*", RevisionPrefix + "*", events.OccurrencePrefix + "*"}, Retention: jetstream.WorkQueuePolicy,
 		MaxBytes: maxQueueBytes, Metadata: map[string]string{partitionsKey: strconv.Itoa(partitions)},
 	})
 	for _, config := range configs {

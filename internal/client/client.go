@@ -38,12 +38,8 @@ type Listing struct {
 // partitions that did not answer, it returns those of the others.
 func Issues(ctx context.Context, conn *bus.Conn, query *wire.IssueQuery) (Listing, error) {
 	listing := Listing{Losses: map[string]uint64{}}
-	partitions := conn.Partitions
-	if service := query.GetOrigin().GetService(); service != "" {
-		partitions = []bus.Partition{conn.PartitionOf(service)}
-	}
 	var errs []error
-	for _, p := range partitions {
+	for _, p := range partitionsOf(conn, query.GetOrigin().GetService()) {
 		if err := listing.add(ctx, conn, p, proto.CloneOf(query)); err != nil {
 			errs = append(errs, fmt.Errorf("the answer lacks partition %d: %w", p, err))
 		}
@@ -71,7 +67,31 @@ func (l *Listing) add(ctx context.Context, conn *bus.Conn, p bus.Partition, quer
 
 // Issue returns the one issue whose ID, now or before a merge, begins with prefix.
 func Issue(ctx context.Context, conn *bus.Conn, prefix string) (*events.Issue, error) {
-	listing, err := Issues(ctx, conn, &wire.IssueQuery{IdPrefix: strings.ToValidUTF8(strings.ToLower(prefix), "?")})
+	return oneIssue(ctx, conn, prefix, &wire.IssueQuery{})
+}
+
+// IssueInFull is Issue with its breakdown.
+func IssueInFull(ctx context.Context, conn *bus.Conn, prefix string) (*events.Issue, error) {
+	issue, err := oneIssue(ctx, conn, prefix, &wire.IssueQuery{Breakdown: true})
+	if err != nil || issue.GetCulprit() == "" {
+		return issue, err
+	}
+	listing, err := Issues(ctx, conn, &wire.IssueQuery{Culprit: issue.GetCulprit(), Brief: true})
+	for _, other := range listing.Issues {
+		if other.GetService() != issue.GetService() {
+			issue.Breakdown.Relatives = append(issue.Breakdown.Relatives, &events.Relative{Service: other.GetService(), IssueId: other.GetId(), Count: other.GetCount()})
+		}
+	}
+	return issue, err
+}
+
+func normalID(prefix string) string { return strings.ToValidUTF8(strings.ToLower(prefix), "?") }
+
+func oneIssue(ctx context.Context, conn *bus.Conn, prefix string, query *wire.IssueQuery) (*events.Issue, error) {
+	if query.IdPrefix = normalID(prefix); prefix == "" {
+		return nil, errors.New("an issue's ID cannot be empty")
+	}
+	listing, err := Issues(ctx, conn, query)
 	switch found := listing.Issues; {
 	case err != nil:
 		return nil, err

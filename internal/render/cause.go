@@ -1,10 +1,13 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -31,6 +34,9 @@ var causes = map[events.Cause]string{
 	events.Cause_CAUSE_BUFFER_OVERFLOW:       "buffer overflow",
 	events.Cause_CAUSE_FORBIDDEN_SYSTEM_CALL: "forbidden system call",
 	events.Cause_CAUSE_RESOURCE_LIMIT:        "exceeded resource limit",
+	events.Cause_CAUSE_PANIC:                 "panic",
+	events.Cause_CAUSE_FATAL_ERROR:           "fatal error",
+	events.Cause_CAUSE_STILL_RUNNING:         "core of a running process",
 }
 
 // explanations say what a cause's name leaves open.
@@ -40,24 +46,70 @@ var explanations = map[events.Cause]string{
 	events.Cause_CAUSE_HEAP_CORRUPTION:    "The allocator noticed it here. The damage may have been done earlier.",
 }
 
-// Title returns what happened and where, unescaped. culprit may be empty.
-func Title(o *events.Occurrence, culprit string) string {
+const unknownOrigin = " of unknown origin"
+
+// Title returns what happened and where, unescaped. A race may have two culprits, and anything none.
+func Title(o *events.Occurrence, culprits ...string) string {
 	title, known := causes[o.GetCause()]
 	name := signals.Name(o.GetSignal().GetNumber())
 	switch {
+	case o.GetKind() == events.Kind_KIND_RACE:
+		if title = Clip(cmp.Or(o.GetFinding(), "data race"), maxName); len(culprits) < 2 && !strings.HasSuffix(title, unknownOrigin) {
+			title += unknownOrigin
+		}
+	case o.GetKind() == events.Kind_KIND_SANITIZER:
+		title = Clip(cmp.Or(o.GetFinding(), "finding"), maxName)
 	case o.GetCause() == events.Cause_CAUSE_UNCAUGHT_EXCEPTION && o.GetExceptionType() != "":
 		title += " " + Clip(o.GetExceptionType(), maxName)
 	case o.GetCause() == events.Cause_CAUSE_RAISED_SIGNAL:
 		title = "raised " + name
 	case o.GetCause() == events.Cause_CAUSE_EXTERNAL_SIGNAL:
 		title = name + " sent from outside"
-	case !known:
+	case known:
+	case o.GetSignal().GetNumber() == 0:
+		title = "crash"
+	default:
 		title = "killed by " + name
 	}
-	if culprit == "" {
+	switch culprits = slices.Compact(slices.Clone(culprits)); len(culprits) {
+	case 0:
 		return title
+	case 1:
+		if lacksCaller(o) {
+			return title + " below " + culprits[0]
+		}
+		return title + " in " + culprits[0]
 	}
-	return title + " in " + culprit
+	return title + " between " + strings.Join(culprits, " and ")
+}
+
+// lacksCaller reports whether the stack is a sanitizer's after a wild call, which misses the function that made it.
+func lacksCaller(o *events.Occurrence) bool {
+	return strings.HasSuffix(o.GetTool(), "Sanitizer") && (o.GetCause() == events.Cause_CAUSE_NULL_CALL || o.GetCause() == events.Cause_CAUSE_BAD_JUMP)
+}
+
+// evidence returns the lines that say what was seen, and by what.
+func evidence(o *events.Occurrence) (lines []string) {
+	if o.GetSignal().GetNumber() != 0 {
+		lines = append(lines, signalText(o))
+	}
+	if at := wire.DataAddress(o); !signals.HasDataAddress(o.GetSignal()) && at != 0 {
+		lines = append(lines, fmt.Sprintf("At address %#x", at)+placeText(o))
+	} else if !signals.HasDataAddress(o.GetSignal()) && o.GetLocation() != nil {
+		lines = append(lines, "At an address"+placeText(o))
+	}
+	switch {
+	case o.GetSource() == events.Source_SOURCE_CORE:
+		lines = append(lines, "Read from a core.")
+	case o.GetSource() == events.Source_SOURCE_KERNEL_LOG:
+		lines = append(lines, "Reported by the kernel.")
+	case o.GetTool() != "":
+		lines = append(lines, "Reported by "+Clip(o.GetTool(), maxName)+".")
+	}
+	if lacksCaller(o) {
+		lines = append(lines, "Its stack may lack the function that made the call.")
+	}
+	return lines
 }
 
 func signalText(o *events.Occurrence) string {
@@ -67,7 +119,7 @@ func signalText(o *events.Occurrence) string {
 		text += " (" + signals.CodeName(s) + ")"
 	}
 	switch {
-	case signals.HasDataAddress(s):
+	case signals.HasDataAddress(s), s.GetCode() == 0 && s.GetAddress() != 0: // a report may have the address and no code
 		text += fmt.Sprintf(" at address %#x", s.GetAddress()) + placeText(o)
 	case o.GetCause() == events.Cause_CAUSE_EXTERNAL_SIGNAL && s.GetSenderPid() != 0:
 		text += fmt.Sprintf(" from process %d of user %d", s.GetSenderPid(), s.GetSenderUid())
@@ -78,14 +130,49 @@ func signalText(o *events.Occurrence) string {
 	return text
 }
 
+func locationText(l *events.Location) string {
+	name := ""
+	if l.GetName() != "" {
+		name = " '" + Clip(l.GetName(), maxName) + "'"
+	}
+	what := "global" + name
+	switch l.GetStorage() {
+	case events.Storage_STORAGE_HEAP:
+		what = "a heap block"
+	case events.Storage_STORAGE_STACK:
+		if what = "stack variable" + name; name == "" {
+			what = "a thread's stack"
+		}
+	case events.Storage_STORAGE_THREAD_LOCAL:
+		what = "a thread's local storage"
+	case events.Storage_STORAGE_DESCRIPTOR:
+		return "which stands for file descriptor " + Clip(l.GetName(), maxName)
+	default:
+		if name == "" {
+			what = "a global"
+		}
+	}
+	if l.GetSize() > 0 {
+		what += fmt.Sprintf(" of size %d", l.GetSize())
+	}
+	if l.GetModule() != "" {
+		what += " (" + Clip(strings.TrimPrefix(l.GetSection()+" of "+l.GetModule(), " of "), maxPath) + ")"
+	}
+	switch offset := l.GetOffset(); {
+	case offset < 0:
+		return Count(uint64(-offset), "byte") + " before " + what
+	case offset == 0:
+		return "in " + what
+	case l.GetSize() > 0 && uint64(offset) >= l.GetSize():
+		return Count(uint64(offset)-l.GetSize(), "byte") + " after " + what
+	default:
+		return Count(uint64(offset), "byte") + " into " + what
+	}
+}
+
 func placeText(o *events.Occurrence) string {
 	if l := o.GetLocation(); l != nil {
-		where := "in"
-		if l.GetOffset() > 0 {
-			where = Count(l.GetOffset(), "byte") + " into"
-		}
-		return fmt.Sprintf(", %s global '%s' of size %d (%s)", where, Clip(l.GetName(), maxName), l.GetSize(),
-			Clip(strings.TrimPrefix(l.GetSection()+" of "+l.GetModule(), " of "), maxPath))
+		return ", " + locationText(l)
 	}
 	r := o.GetRegion()
 	switch {

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,6 +18,8 @@ const (
 	maxDiagnostics  = 20
 )
 
+const unknown = "unknown"
+
 // Issue renders an issue by its latest occurrence. change is why it is shown, if anything.
 func (s Style) Issue(issue *events.Issue, change events.Change) string {
 	p := page{Style: s}
@@ -26,37 +29,65 @@ func (s Style) Issue(issue *events.Issue, change events.Change) string {
 	if merged := issue.GetMergedIds(); len(merged) > 0 && (s.Full || change == events.Change_CHANGE_MERGED) {
 		p.line("It now includes %s.", Escape(strings.Join(merged, ", ")))
 	}
-	if issue.GetProvisional() {
+	switch f, m := culpritOf(issue.GetLatest()); {
+	case !issue.GetProvisional():
+	case f.GetModuleId() == "" && f.GetModule() != "":
+		p.line("It is grouped by address, as the build of %s is not known. `stackyard ingest --binary FILE` gives names.", Clip(f.GetModule(), maxName))
+	case f.GetModuleId() == "":
+		p.line("It is grouped by address, as the report names no module.")
+	default:
 		p.line("It is grouped by address until its symbols arrive: stackyard symbols upload PATH")
-		if _, m := culpritOf(issue.GetLatest()); m != nil && m.GetBuildId() == "" {
+		if m != nil && m.GetBuildId() == "" {
 			p.line("Without a build ID, only the file in its .gnu_debuglink can match. Link with -Wl,--build-id.")
 		}
 	}
+	p.breakdown(issue)
 	return p.String()
 }
 
 // Occurrence renders one that belongs to no issue yet.
 func (s Style) Occurrence(o *events.Occurrence) string {
 	p := page{Style: s}
-	p.occurrence(o, Title(o, ""))
+	p.occurrence(o, Title(o))
 	return p.String()
 }
 
+// IsBrief reports whether a change is of an issue whose stack its readers have seen, so that a Summary does.
+func IsBrief(change events.Change) bool {
+	return slices.Contains([]events.Change{
+		events.Change_CHANGE_UPDATED, events.Change_CHANGE_RESOLVED, events.Change_CHANGE_MUTED, events.Change_CHANGE_REOPENED,
+	}, change)
+}
+
 // Summary renders an issue in one line, with its count.
-func (s Style) Summary(issue *events.Issue, isNew bool) string {
-	standing := s.standing(issue, events.Change_CHANGE_UPDATED)
-	if isNew {
-		standing = s.paint(red, "new") + ", " + standing
+func (s Style) Summary(issue *events.Issue, change events.Change) string {
+	standing := s.standing(issue, change)
+	if change == events.Change_CHANGE_NEW {
+		standing += ", " + s.seen(issue)
 	}
 	return fmt.Sprintf("%s: %s (issue %s, %s)\n", Clip(issue.GetService(), maxName), Clip(issue.GetTitle(), 2*maxName),
 		Escape(issue.GetId()), standing)
 }
 
 func (s Style) standing(issue *events.Issue, change events.Change) string {
-	since := s.Time(issue.GetFirstSeen().AsTime())
 	switch {
 	case change == events.Change_CHANGE_NEW:
 		return s.paint(red, "new")
+	case change == events.Change_CHANGE_REGRESSED, change == events.Change_CHANGE_SPIKING:
+		return s.paint(red, change.Token()) + ", " + s.seen(issue)
+	case issue.GetMutedUntil() != nil:
+		return "muted until " + s.Time(issue.GetMutedUntil().AsTime()) + ", " + s.seen(issue)
+	case issue.GetState() == events.State_STATE_RESOLVED, issue.GetState() == events.State_STATE_MUTED:
+		return issue.GetState().Token() + ", " + s.seen(issue)
+	case change == events.Change_CHANGE_REOPENED:
+		return "reopened, " + s.seen(issue)
+	}
+	return s.seen(issue)
+}
+
+func (s Style) seen(issue *events.Issue) string {
+	since := s.Time(issue.GetFirstSeen().AsTime())
+	switch {
 	case issue.GetCount() == 1:
 		return "seen once, at " + since
 	case s.Full:
@@ -67,7 +98,9 @@ func (s Style) standing(issue *events.Issue, change events.Change) string {
 
 func (p *page) occurrence(o *events.Occurrence, title string) {
 	fmt.Fprintf(p, "%s: %s\n", p.paint(bold, Clip(o.GetOrigin().GetService(), maxName)), p.paint(red, Clip(title, 2*maxName)))
-	p.line("%s", signalText(o))
+	for _, line := range evidence(o) {
+		p.line("%s", line)
+	}
 	if text, ok := explanations[o.GetCause()]; ok {
 		p.line("%s", text)
 	}
@@ -78,7 +111,7 @@ func (p *page) occurrence(o *events.Occurrence, title string) {
 	for _, line := range lines[:min(len(lines), maxMessageLines)] {
 		p.line("> %s", p.paint(yellow, Clip(line, 1000)))
 	}
-	p.culprit(o)
+	p.culprits(o)
 	p.stacks(o)
 	if p.Full {
 		p.details(o)
@@ -112,7 +145,7 @@ func (p *page) details(o *events.Occurrence) {
 	}
 	origin := o.GetOrigin()
 	p.line("")
-	p.line("Node %s, release %s, at %s", Escape(origin.GetNode()), Escape(origin.GetRelease()), p.Time(o.GetTime().AsTime()))
+	p.line("Node %s, release %s, at %s", Escape(cmp.Or(origin.GetNode(), unknown)), Escape(cmp.Or(origin.GetRelease(), unknown)), p.Time(o.GetTime().AsTime()))
 	for _, key := range slices.Sorted(maps.Keys(origin.GetLabels())) {
 		p.line("Label %s=%s", Escape(key), Escape(origin.GetLabels()[key]))
 	}

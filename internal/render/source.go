@@ -1,10 +1,12 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
@@ -18,26 +20,54 @@ const (
 
 // culpritOf returns the blamed frame and its module. Either may be nil.
 func culpritOf(o *events.Occurrence) (*events.Frame, *events.Module) {
-	frames := wire.FaultingFrames(o)
-	i := slices.IndexFunc(frames, (*events.Frame).GetCulprit)
-	if i < 0 {
+	frames := culprits(o)
+	if len(frames) == 0 {
 		return nil, nil
 	}
-	for _, m := range o.GetModules() {
-		if m.GetId() == frames[i].GetModuleId() {
-			return frames[i], m
-		}
-	}
-	return frames[i], nil
+	// A race is provisional for the one that has no name.
+	f := frames[max(0, slices.IndexFunc(frames, func(f *events.Frame) bool { return f.GetFunction() == "" }))]
+	return f, moduleOf(o, f)
 }
 
-func (p *page) culprit(o *events.Occurrence) {
-	f, module := culpritOf(o)
+func culprits(o *events.Occurrence) (frames []*events.Frame) {
+	for _, s := range wire.KeyStacks(o) {
+		if i := slices.IndexFunc(s.GetFrames(), (*events.Frame).GetCulprit); i >= 0 {
+			frames = append(frames, s.GetFrames()[i])
+		}
+	}
+	return slices.CompactFunc(frames, samePlace)
+}
+
+func moduleOf(o *events.Occurrence, f *events.Frame) *events.Module {
+	for _, m := range o.GetModules() {
+		if m.GetId() == f.GetModuleId() && m.GetId() != "" {
+			return m
+		}
+	}
+	return nil
+}
+
+func (p *page) culprits(o *events.Occurrence) {
+	frames := culprits(o)
+	if len(frames) == 0 {
+		frames = append(frames, o.GetPrintedSite())
+	}
+	for _, f := range frames {
+		// Where the build's time is unknown, it is at least no later than the failure.
+		p.source(f, cmp.Or(moduleOf(o, f).GetModified(), o.GetTime()).AsTime())
+	}
+}
+
+func (p *page) source(f *events.Frame, built time.Time) {
 	if f.GetFile() == "" {
 		return
 	}
 	p.line("")
-	p.line("%s at %s", p.paint(bold, Clip(f.GetFunction(), maxName)), Clip(lineText(f.GetFile(), f), maxPath))
+	if place := Clip(lineText(f.GetFile(), f), maxPath); f.GetFunction() == "" {
+		p.line("At %s", place)
+	} else {
+		p.line("%s at %s", p.paint(bold, Clip(f.GetFunction(), maxName)), place)
+	}
 	if !p.Source || f.GetLine() == 0 {
 		return
 	}
@@ -46,7 +76,7 @@ func (p *page) culprit(o *events.Occurrence) {
 		return
 	}
 	// The line with this number in an edited file may be any other.
-	if built := module.GetModified(); built != nil && info.ModTime().After(built.AsTime()) {
+	if info.ModTime().After(built) {
 		p.line("  %s", p.paint(dim, "(not shown: the file has changed since the program was built)"))
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -14,8 +15,7 @@ const (
 	maxStackLines = 40
 	maxCycle      = 64
 	// minRepeats is how often frames must repeat to be folded.
-	minRepeats      = 3
-	maxNamedThreads = 8
+	minRepeats = 3
 )
 
 var stackEnds = map[events.StackEnd]string{
@@ -23,64 +23,14 @@ var stackEnds = map[events.StackEnd]string{
 	events.StackEnd_STACK_END_UNREADABLE_MEMORY: "its memory cannot be read",
 	events.StackEnd_STACK_END_CORRUPT:           "the next return address is not code; the stack may be overwritten",
 	events.StackEnd_STACK_END_TOO_DEEP:          "it is too deep",
+	events.StackEnd_STACK_END_NOT_PRINTED:       "the report has no more of it",
 }
 
-func (p *page) stacks(o *events.Occurrence) {
-	stacks := o.GetStacks()
-	if len(stacks) == 0 {
-		return
-	}
-	p.line("")
-	p.line("Thread %s of process %d, %s:", threadText(stacks[0].GetThread()), o.GetProcess().GetPid(),
-		Clip(filepath.Base(o.GetProcess().GetExecutable()), maxName))
-	p.WriteString(p.stack(stacks[0]))
-
-	// Threads that wait at one place are shown once.
-	var texts []string
-	threads, count := map[string][]*events.Thread{}, 0
-	for _, s := range stacks[1:] {
-		if count += 1 + len(s.GetIdenticalThreads()); !p.Full {
-			continue
-		}
-		text := p.stack(s)
-		if threads[text] == nil {
-			texts = append(texts, text)
-		}
-		threads[text] = append(append(threads[text], s.GetThread()), s.GetIdenticalThreads()...)
-	}
-	if count > 0 && !p.Full {
-		p.line("%s", p.paint(dim, "`stackyard issues show` has "+Count(count, "other thread")+"."))
-	}
-	for _, text := range texts {
-		p.line("")
-		p.line("%s:", threadsText(threads[text]))
-		p.WriteString(text)
-	}
-}
-
-func threadText(t *events.Thread) string {
-	return fmt.Sprintf("%d \"%s\"", t.GetId(), Clip(t.GetName(), maxName))
-}
-
-func threadsText(threads []*events.Thread) string {
-	if len(threads) == 1 {
-		return "Thread " + threadText(threads[0])
-	}
-	var names []string
-	for _, t := range threads[:min(len(threads), maxNamedThreads)] {
-		names = append(names, threadText(t))
-	}
-	if len(threads) > maxNamedThreads {
-		names = append(names, "…")
-	}
-	return fmt.Sprintf("%d threads (%s)", len(threads), strings.Join(names, ", "))
-}
-
-func (s Style) stack(stack *events.Stack) string {
+func (s Style) stack(stack *events.Stack, maxLines int) string {
 	p := page{Style: s}
 	frames, number := stack.GetFrames(), 0
 	for lines := 0; len(frames) > 0; {
-		if lines >= maxStackLines && !p.Full {
+		if lines >= maxLines && !p.Full {
 			p.aside("%s; `stackyard issues show` has them", Count(depth(frames), "more frame"))
 			return p.String()
 		}
@@ -153,6 +103,9 @@ func Address(f *events.Frame) string {
 	if f.GetModule() == "" {
 		return fmt.Sprintf("%#x", f.GetRuntimeAddress())
 	}
+	if place, whole := wire.Place(f); !whole {
+		return fmt.Sprintf("%s+0x…%03x", f.GetModule(), place)
+	}
 	return fmt.Sprintf("%s+%#x", f.GetModule(), f.GetAddress())
 }
 
@@ -164,10 +117,15 @@ func (p *page) frame(number int, f *events.Frame) {
 	switch {
 	case f.GetSignalTrampoline():
 		name = "<signal handler called>"
+	case name == "" && f.GetFile() != "":
+		name = lineText(f.GetFile(), f)
 	case name == "" && f.GetModule() == "":
 		name, place = Address(f), "(in no module)"
 	case name == "":
 		name = Address(f)
+	case f.GetFile() == "" && f.GetAddress() == 0 && f.GetModule() != "":
+		place = "in " + f.GetModule()
+	case f.GetFile() == "" && f.GetModule() == "" && f.GetRuntimeAddress() == 0:
 	case f.GetFile() == "":
 		place = "in " + Address(f)
 	case p.Full:

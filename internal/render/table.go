@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"text/tabwriter"
@@ -44,6 +45,15 @@ func ago(d time.Duration) string {
 		return fmt.Sprintf("%dh ago", d/time.Hour)
 	}
 	return fmt.Sprintf("%dd ago", d/(24*time.Hour))
+}
+
+// HelperTable renders a helper on each line.
+func (s Style) HelperTable(helpers []*events.Helper) string {
+	var rows [][]string
+	for _, h := range helpers {
+		rows = append(rows, []string{Escape(h.GetPattern()), Escape(cmp.Or(h.GetService(), "(all)"))})
+	}
+	return s.table("PATTERN\tSERVICE", rows)
 }
 
 var levels = map[events.SymbolLevel]string{

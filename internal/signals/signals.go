@@ -4,6 +4,7 @@ package signals
 import (
 	"encoding/binary"
 	"fmt"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -21,13 +22,18 @@ const (
 	SysSeccomp = 1
 	FPEIntDiv  = 1
 	FPEIntOvf  = 2
+	IllOpN     = 2
+	SITkill    = -6
 )
+
+// NullPage is the usual vm.mmap_min_addr. Below it lie a null pointer's members.
+const NullPage = 64 << 10
 
 // InfoSize is the size of a siginfo_t.
 const InfoSize = 128
 
 var (
-	generalCodes = map[int32]string{0: "SI_USER", SIKernel: "SI_KERNEL", -1: "SI_QUEUE", -2: "SI_TIMER", -6: "SI_TKILL"}
+	generalCodes = map[int32]string{0: "SI_USER", SIKernel: "SI_KERNEL", -1: "SI_QUEUE", -2: "SI_TIMER", SITkill: "SI_TKILL"}
 	// faultCodes lists each signal's codes from 1 on.
 	faultCodes = map[syscall.Signal][]string{
 		unix.SIGSEGV: {"SEGV_MAPERR", "SEGV_ACCERR", "SEGV_BNDERR", "SEGV_PKUERR"},
@@ -38,6 +44,33 @@ var (
 		unix.SIGSYS:  {"SYS_SECCOMP", "SYS_USER_DISPATCH"},
 	}
 )
+
+// Last is the highest signal.
+const Last = 64
+
+// Set has bit n-1 for signal n, as the kernel's sets do.
+type Set uint64
+
+// SetOf returns the set of some signals.
+func SetOf(signals ...syscall.Signal) (set Set) {
+	for _, sig := range signals {
+		set |= 1 << (sig - 1)
+	}
+	return set
+}
+
+// Has reports whether sig is in the set.
+func (s Set) Has(sig syscall.Signal) bool { return s&SetOf(sig) != 0 }
+
+// List returns the set as os/signal takes it.
+func (s Set) List() (signals []os.Signal) {
+	for sig := syscall.Signal(1); sig <= Last; sig++ {
+		if s.Has(sig) {
+			signals = append(signals, sig)
+		}
+	}
+	return signals
+}
 
 // IsCrash reports whether a death by this signal is a crash: whether the kernel would dump core.
 func IsCrash(sig syscall.Signal) bool {
@@ -61,7 +94,7 @@ func Parse(info *[InfoSize]byte) *events.Signal {
 	s := &events.Signal{Number: field(0), Errno: field(4), Code: field(8), Siginfo: append([]byte{}, info[:]...)}
 	if IsFault(s) {
 		s.Address = binary.LittleEndian.Uint64(info[16:])
-	} else if s.Code == 0 || s.Code == -1 || s.Code == -6 {
+	} else if s.Code == 0 || s.Code == -1 || s.Code == SITkill {
 		s.SenderPid, s.SenderUid = field(16), uint32(field(20))
 	}
 	return s

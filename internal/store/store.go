@@ -126,6 +126,11 @@ func (r *Reader) Decode(value []byte, m proto.Message) bool {
 // Number returns what SetNumber stored, or 0.
 func (r *Reader) Number(key string) uint64 {
 	value, _ := r.Bytes(key)
+	return r.DecodeNumber(value)
+}
+
+// DecodeNumber decodes a number that Scan gave.
+func (*Reader) DecodeNumber(value []byte) uint64 {
 	n, _ := binary.Uvarint(value)
 	return n
 }

@@ -32,7 +32,7 @@ func Main(m *testing.M) {
 		err = os.Chmod(buildDir, 0o755)
 	}
 	// No test may ask the developer's servers, or touch the developer's data.
-	if err = errors.Join(err, os.Unsetenv("DEBUGINFOD_URLS"), os.Unsetenv("STACKYARD_NATS"), os.Setenv("STACKYARD_DATA_DIR", filepath.Join(buildDir, "data"))); err != nil {
+	if err = errors.Join(err, os.Unsetenv("DEBUGINFOD_URLS"), os.Unsetenv("STACKYARD_NATS"), os.Unsetenv("RUST_BACKTRACE"), os.Setenv("STACKYARD_DATA_DIR", filepath.Join(buildDir, "data"))); err != nil {
 		panic(err)
 	}
 	defer os.RemoveAll(buildDir)

@@ -96,15 +96,12 @@ func isReturnAddress(space Space, pc addr.Runtime) bool {
 
 // callBefore reports whether a call ends at pc, with its target if the code names one.
 func callBefore(space Space, pc addr.Runtime) (target addr.Runtime, ok bool) {
-	var buffer [8]byte
-	// The direct forms come first: their last bytes can look like an indirect call.
-	for _, length := range []int{5, 6, 2, 3, 4, 7, 8} {
-		inst, ok := x86.Decode(space.Read(pc-addr.Runtime(length), buffer[:length]))
-		if ok && inst.Op == x86asm.CALL && inst.Len == length {
-			return branchTarget(space, &inst, pc), true
-		}
+	var buffer [x86.MaxLength]byte
+	inst, ok := x86.CallBefore(func(length int) []byte { return space.Read(pc-addr.Runtime(length), buffer[:length]) })
+	if !ok {
+		return 0, false
 	}
-	return 0, false
+	return branchTarget(space, &inst, pc), true
 }
 
 // branchTarget returns where a direct branch, or one through the GOT, leads. It is 0 for any other.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/cfi"
+	"github.com/stackyard/stackyard/internal/x86"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -175,13 +176,9 @@ func (w *walker) callerByFramePointer() (regs cfi.Registers, ok bool) {
 	return regs, readable && isReturnAddress(w.space, addr.Runtime(pc))
 }
 
-// sigreturn is "mov $15, %rax; syscall", to which every C library makes signal
-// handlers return. Not every one has an unwind entry for it.
-var sigreturn = []byte{0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05}
-
 func isSigreturn(space Space, pc addr.Runtime) bool {
 	word, _ := space.Word(pc)
-	return uint32(word) == 0x0fc0c748 && bytes.Equal(space.Read(pc, make([]byte, len(sigreturn))), sigreturn)
+	return uint32(word) == 0x0fc0c748 && bytes.Equal(space.Read(pc, make([]byte, len(x86.Sigreturn))), x86.Sigreturn)
 }
 
 // sigcontext is the order of the registers in the kernel's struct sigcontext,

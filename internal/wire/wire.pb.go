@@ -26,7 +26,76 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// CrashBatch is work for the symbolizer: occurrences of one service.
+// Action is what a command does.
+type Action int32
+
+const (
+	Action_ACTION_UNSPECIFIED   Action = 0
+	Action_ACTION_RESOLVE       Action = 1
+	Action_ACTION_MUTE          Action = 2
+	Action_ACTION_REOPEN        Action = 3
+	Action_ACTION_MERGE         Action = 4
+	Action_ACTION_UNMERGE       Action = 5
+	Action_ACTION_ADD_HELPER    Action = 6
+	Action_ACTION_REMOVE_HELPER Action = 7
+	// A reporter sends this when its built-in rule is newer than its store's.
+	Action_ACTION_UPGRADE_RULE Action = 8
+)
+
+// Enum value maps for Action.
+var (
+	Action_name = map[int32]string{
+		0: "ACTION_UNSPECIFIED",
+		1: "ACTION_RESOLVE",
+		2: "ACTION_MUTE",
+		3: "ACTION_REOPEN",
+		4: "ACTION_MERGE",
+		5: "ACTION_UNMERGE",
+		6: "ACTION_ADD_HELPER",
+		7: "ACTION_REMOVE_HELPER",
+		8: "ACTION_UPGRADE_RULE",
+	}
+	Action_value = map[string]int32{
+		"ACTION_UNSPECIFIED":   0,
+		"ACTION_RESOLVE":       1,
+		"ACTION_MUTE":          2,
+		"ACTION_REOPEN":        3,
+		"ACTION_MERGE":         4,
+		"ACTION_UNMERGE":       5,
+		"ACTION_ADD_HELPER":    6,
+		"ACTION_REMOVE_HELPER": 7,
+		"ACTION_UPGRADE_RULE":  8,
+	}
+)
+
+func (x Action) Enum() *Action {
+	p := new(Action)
+	*p = x
+	return p
+}
+
+func (x Action) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Action) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_wire_wire_proto_enumTypes[0].Descriptor()
+}
+
+func (Action) Type() protoreflect.EnumType {
+	return &file_internal_wire_wire_proto_enumTypes[0]
+}
+
+func (x Action) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Action.Descriptor instead.
+func (Action) EnumDescriptor() ([]byte, []int) {
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{0}
+}
+
+// CrashBatch is work for the symbolizer, or a file of a spool.
 type CrashBatch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Occurrences   []*events.Occurrence   `protobuf:"bytes,1,rep,name=occurrences,proto3" json:"occurrences,omitempty"`
@@ -77,6 +146,7 @@ type LogEntry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Occurrences   []*Symbolized          `protobuf:"bytes,1,rep,name=occurrences,proto3" json:"occurrences,omitempty"`
 	StoredFile    *StoredFile            `protobuf:"bytes,2,opt,name=stored_file,json=storedFile,proto3" json:"stored_file,omitempty"`
+	Command       *Command               `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -125,6 +195,235 @@ func (x *LogEntry) GetStoredFile() *StoredFile {
 	return nil
 }
 
+func (x *LogEntry) GetCommand() *Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+// Command is a change that a user asks for.
+type Command struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unique, so that a command that is sent again acts once.
+	Id      string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Action  Action `protobuf:"varint,2,opt,name=action,proto3,enum=stackyard.wire.v1.Action" json:"action,omitempty"`
+	IssueId string `protobuf:"bytes,3,opt,name=issue_id,json=issueId,proto3" json:"issue_id,omitempty"`
+	// The issues to merge into it, or the beginning of the ID of the one to take out.
+	OtherIds []string `protobuf:"bytes,4,rep,name=other_ids,json=otherIds,proto3" json:"other_ids,omitempty"`
+	// When a mute ends, if ever.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=until,proto3" json:"until,omitempty"`
+	Helper        *events.Helper         `protobuf:"bytes,6,opt,name=helper,proto3" json:"helper,omitempty"`
+	RuleVersion   uint32                 `protobuf:"varint,7,opt,name=rule_version,json=ruleVersion,proto3" json:"rule_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command) Reset() {
+	*x = Command{}
+	mi := &file_internal_wire_wire_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command) ProtoMessage() {}
+
+func (x *Command) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_wire_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command.ProtoReflect.Descriptor instead.
+func (*Command) Descriptor() ([]byte, []int) {
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Command) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Command) GetAction() Action {
+	if x != nil {
+		return x.Action
+	}
+	return Action_ACTION_UNSPECIFIED
+}
+
+func (x *Command) GetIssueId() string {
+	if x != nil {
+		return x.IssueId
+	}
+	return ""
+}
+
+func (x *Command) GetOtherIds() []string {
+	if x != nil {
+		return x.OtherIds
+	}
+	return nil
+}
+
+func (x *Command) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *Command) GetHelper() *events.Helper {
+	if x != nil {
+		return x.Helper
+	}
+	return nil
+}
+
+func (x *Command) GetRuleVersion() uint32 {
+	if x != nil {
+		return x.RuleVersion
+	}
+	return 0
+}
+
+// Outcome is what a command did.
+type Outcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The issues that it concerned, as they are afterwards.
+	Issues []*events.Issue `protobuf:"bytes,1,rep,name=issues,proto3" json:"issues,omitempty"`
+	// Why it did nothing.
+	Refusal string `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// All was as it asks already.
+	Unchanged     bool `protobuf:"varint,3,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcome) Reset() {
+	*x = Outcome{}
+	mi := &file_internal_wire_wire_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcome) ProtoMessage() {}
+
+func (x *Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_wire_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
+func (*Outcome) Descriptor() ([]byte, []int) {
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Outcome) GetIssues() []*events.Issue {
+	if x != nil {
+		return x.Issues
+	}
+	return nil
+}
+
+func (x *Outcome) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
+func (x *Outcome) GetUnchanged() bool {
+	if x != nil {
+		return x.Unchanged
+	}
+	return false
+}
+
+// Rule is how a partition groups.
+type Rule struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Helpers []*events.Helper       `protobuf:"bytes,2,rep,name=helpers,proto3" json:"helpers,omitempty"`
+	// Counts the changes.
+	Generation    uint32 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rule) Reset() {
+	*x = Rule{}
+	mi := &file_internal_wire_wire_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rule) ProtoMessage() {}
+
+func (x *Rule) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_wire_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rule.ProtoReflect.Descriptor instead.
+func (*Rule) Descriptor() ([]byte, []int) {
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Rule) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Rule) GetHelpers() []*events.Helper {
+	if x != nil {
+		return x.Helpers
+	}
+	return nil
+}
+
+func (x *Rule) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // Symbolized is an occurrence with names, and what they came from.
 type Symbolized struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -140,7 +439,7 @@ type Symbolized struct {
 
 func (x *Symbolized) Reset() {
 	*x = Symbolized{}
-	mi := &file_internal_wire_wire_proto_msgTypes[2]
+	mi := &file_internal_wire_wire_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -152,7 +451,7 @@ func (x *Symbolized) String() string {
 func (*Symbolized) ProtoMessage() {}
 
 func (x *Symbolized) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[2]
+	mi := &file_internal_wire_wire_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -165,7 +464,7 @@ func (x *Symbolized) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Symbolized.ProtoReflect.Descriptor instead.
 func (*Symbolized) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Symbolized) GetOccurrence() *events.Occurrence {
@@ -208,7 +507,7 @@ type Awaited struct {
 
 func (x *Awaited) Reset() {
 	*x = Awaited{}
-	mi := &file_internal_wire_wire_proto_msgTypes[3]
+	mi := &file_internal_wire_wire_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -220,7 +519,7 @@ func (x *Awaited) String() string {
 func (*Awaited) ProtoMessage() {}
 
 func (x *Awaited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[3]
+	mi := &file_internal_wire_wire_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -233,7 +532,7 @@ func (x *Awaited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Awaited.ProtoReflect.Descriptor instead.
 func (*Awaited) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Awaited) GetId() string {
@@ -261,7 +560,7 @@ type StoredFile struct {
 
 func (x *StoredFile) Reset() {
 	*x = StoredFile{}
-	mi := &file_internal_wire_wire_proto_msgTypes[4]
+	mi := &file_internal_wire_wire_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -273,7 +572,7 @@ func (x *StoredFile) String() string {
 func (*StoredFile) ProtoMessage() {}
 
 func (x *StoredFile) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[4]
+	mi := &file_internal_wire_wire_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -286,7 +585,7 @@ func (x *StoredFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredFile.ProtoReflect.Descriptor instead.
 func (*StoredFile) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StoredFile) GetId() string {
@@ -315,7 +614,7 @@ type FileOffer struct {
 
 func (x *FileOffer) Reset() {
 	*x = FileOffer{}
-	mi := &file_internal_wire_wire_proto_msgTypes[5]
+	mi := &file_internal_wire_wire_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +626,7 @@ func (x *FileOffer) String() string {
 func (*FileOffer) ProtoMessage() {}
 
 func (x *FileOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[5]
+	mi := &file_internal_wire_wire_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +639,7 @@ func (x *FileOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileOffer.ProtoReflect.Descriptor instead.
 func (*FileOffer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FileOffer) GetFile() *events.SymbolFile {
@@ -368,7 +667,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_internal_wire_wire_proto_msgTypes[6]
+	mi := &file_internal_wire_wire_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +679,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[6]
+	mi := &file_internal_wire_wire_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +692,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ChunkRequest) GetOffset() uint64 {
@@ -422,7 +721,7 @@ type FileAnswer struct {
 
 func (x *FileAnswer) Reset() {
 	*x = FileAnswer{}
-	mi := &file_internal_wire_wire_proto_msgTypes[7]
+	mi := &file_internal_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +733,7 @@ func (x *FileAnswer) String() string {
 func (*FileAnswer) ProtoMessage() {}
 
 func (x *FileAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[7]
+	mi := &file_internal_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +746,7 @@ func (x *FileAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileAnswer.ProtoReflect.Descriptor instead.
 func (*FileAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FileAnswer) GetAlreadyHeld() bool {
@@ -474,7 +773,7 @@ type PageRequest struct {
 
 func (x *PageRequest) Reset() {
 	*x = PageRequest{}
-	mi := &file_internal_wire_wire_proto_msgTypes[8]
+	mi := &file_internal_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +785,7 @@ func (x *PageRequest) String() string {
 func (*PageRequest) ProtoMessage() {}
 
 func (x *PageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[8]
+	mi := &file_internal_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +798,7 @@ func (x *PageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageRequest.ProtoReflect.Descriptor instead.
 func (*PageRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PageRequest) GetAfter() string {
@@ -520,7 +819,7 @@ type ModulePage struct {
 
 func (x *ModulePage) Reset() {
 	*x = ModulePage{}
-	mi := &file_internal_wire_wire_proto_msgTypes[9]
+	mi := &file_internal_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +831,7 @@ func (x *ModulePage) String() string {
 func (*ModulePage) ProtoMessage() {}
 
 func (x *ModulePage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[9]
+	mi := &file_internal_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +844,7 @@ func (x *ModulePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModulePage.ProtoReflect.Descriptor instead.
 func (*ModulePage) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ModulePage) GetModules() []*events.ModuleSymbols {
@@ -569,15 +868,20 @@ type IssueQuery struct {
 	Since  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
 	State  events.State           `protobuf:"varint,3,opt,name=state,proto3,enum=stackyard.events.v1.State" json:"state,omitempty"`
 	// Also matches the IDs of issues that were merged away.
-	IdPrefix      string `protobuf:"bytes,4,opt,name=id_prefix,json=idPrefix,proto3" json:"id_prefix,omitempty"`
-	After         string `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
+	IdPrefix string `protobuf:"bytes,4,opt,name=id_prefix,json=idPrefix,proto3" json:"id_prefix,omitempty"`
+	After    string `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
+	Culprit  string `protobuf:"bytes,6,opt,name=culprit,proto3" json:"culprit,omitempty"`
+	// Fills in each issue's breakdown, but for its relatives.
+	Breakdown bool `protobuf:"varint,7,opt,name=breakdown,proto3" json:"breakdown,omitempty"`
+	// Leaves out each issue's latest occurrence.
+	Brief         bool `protobuf:"varint,8,opt,name=brief,proto3" json:"brief,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *IssueQuery) Reset() {
 	*x = IssueQuery{}
-	mi := &file_internal_wire_wire_proto_msgTypes[10]
+	mi := &file_internal_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +893,7 @@ func (x *IssueQuery) String() string {
 func (*IssueQuery) ProtoMessage() {}
 
 func (x *IssueQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[10]
+	mi := &file_internal_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +906,7 @@ func (x *IssueQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueQuery.ProtoReflect.Descriptor instead.
 func (*IssueQuery) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *IssueQuery) GetOrigin() *events.Origin {
@@ -640,6 +944,27 @@ func (x *IssueQuery) GetAfter() string {
 	return ""
 }
 
+func (x *IssueQuery) GetCulprit() string {
+	if x != nil {
+		return x.Culprit
+	}
+	return ""
+}
+
+func (x *IssueQuery) GetBreakdown() bool {
+	if x != nil {
+		return x.Breakdown
+	}
+	return false
+}
+
+func (x *IssueQuery) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
 // IssuePage is a part of an answer, in the order of the IDs.
 type IssuePage struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -653,7 +978,7 @@ type IssuePage struct {
 
 func (x *IssuePage) Reset() {
 	*x = IssuePage{}
-	mi := &file_internal_wire_wire_proto_msgTypes[11]
+	mi := &file_internal_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +990,7 @@ func (x *IssuePage) String() string {
 func (*IssuePage) ProtoMessage() {}
 
 func (x *IssuePage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[11]
+	mi := &file_internal_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +1003,7 @@ func (x *IssuePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssuePage.ProtoReflect.Descriptor instead.
 func (*IssuePage) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *IssuePage) GetIssues() []*events.Issue {
@@ -712,7 +1037,7 @@ type ReceiptQuery struct {
 
 func (x *ReceiptQuery) Reset() {
 	*x = ReceiptQuery{}
-	mi := &file_internal_wire_wire_proto_msgTypes[12]
+	mi := &file_internal_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -724,7 +1049,7 @@ func (x *ReceiptQuery) String() string {
 func (*ReceiptQuery) ProtoMessage() {}
 
 func (x *ReceiptQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[12]
+	mi := &file_internal_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -737,7 +1062,7 @@ func (x *ReceiptQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiptQuery.ProtoReflect.Descriptor instead.
 func (*ReceiptQuery) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReceiptQuery) GetOccurrenceId() string {
@@ -752,15 +1077,17 @@ type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its issue. latest is the occurrence asked for, while the log holds it.
 	Issue *events.Issue `protobuf:"bytes,1,opt,name=issue,proto3" json:"issue,omitempty"`
-	// CHANGE_NEW if it opened the issue, else CHANGE_UPDATED.
-	Change        events.Change `protobuf:"varint,2,opt,name=change,proto3,enum=stackyard.events.v1.Change" json:"change,omitempty"`
+	// CHANGE_NEW or CHANGE_REGRESSED if it opened the issue, else CHANGE_UPDATED.
+	Change events.Change `protobuf:"varint,2,opt,name=change,proto3,enum=stackyard.events.v1.Change" json:"change,omitempty"`
+	// That of the copy that was counted. It tells a reader whether that was its own.
+	ReadTime      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_wire_wire_proto_msgTypes[13]
+	mi := &file_internal_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +1099,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[13]
+	mi := &file_internal_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +1112,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Receipt) GetIssue() *events.Issue {
@@ -802,6 +1129,13 @@ func (x *Receipt) GetChange() events.Change {
 	return events.Change(0)
 }
 
+func (x *Receipt) GetReadTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReadTime
+	}
+	return nil
+}
+
 // Progress asks a partition to catch up with its log, and says that it has.
 type Progress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -811,7 +1145,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_internal_wire_wire_proto_msgTypes[14]
+	mi := &file_internal_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +1157,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[14]
+	mi := &file_internal_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +1170,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 var File_internal_wire_wire_proto protoreflect.FileDescriptor
@@ -846,11 +1180,30 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\x18internal/wire/wire.proto\x12\x11stackyard.wire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bpkg/events/occurrence.proto\x1a\x17pkg/events/report.proto\x1a\x18pkg/events/symbols.proto\"O\n" +
 	"\n" +
 	"CrashBatch\x12A\n" +
-	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\x8b\x01\n" +
+	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\xc1\x01\n" +
 	"\bLogEntry\x12?\n" +
 	"\voccurrences\x18\x01 \x03(\v2\x1d.stackyard.wire.v1.SymbolizedR\voccurrences\x12>\n" +
 	"\vstored_file\x18\x02 \x01(\v2\x1d.stackyard.wire.v1.StoredFileR\n" +
-	"storedFile\"\xc0\x01\n" +
+	"storedFile\x124\n" +
+	"\acommand\x18\x03 \x01(\v2\x1a.stackyard.wire.v1.CommandR\acommand\"\x8e\x02\n" +
+	"\aCommand\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
+	"\x06action\x18\x02 \x01(\x0e2\x19.stackyard.wire.v1.ActionR\x06action\x12\x19\n" +
+	"\bissue_id\x18\x03 \x01(\tR\aissueId\x12\x1b\n" +
+	"\tother_ids\x18\x04 \x03(\tR\botherIds\x120\n" +
+	"\x05until\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x123\n" +
+	"\x06helper\x18\x06 \x01(\v2\x1b.stackyard.events.v1.HelperR\x06helper\x12!\n" +
+	"\frule_version\x18\a \x01(\rR\vruleVersion\"u\n" +
+	"\aOutcome\x122\n" +
+	"\x06issues\x18\x01 \x03(\v2\x1a.stackyard.events.v1.IssueR\x06issues\x12\x18\n" +
+	"\arefusal\x18\x02 \x01(\tR\arefusal\x12\x1c\n" +
+	"\tunchanged\x18\x03 \x01(\bR\tunchanged\"w\n" +
+	"\x04Rule\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x125\n" +
+	"\ahelpers\x18\x02 \x03(\v2\x1b.stackyard.events.v1.HelperR\ahelpers\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\rR\n" +
+	"generation\"\xc0\x01\n" +
 	"\n" +
 	"Symbolized\x12?\n" +
 	"\n" +
@@ -882,14 +1235,17 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"ModulePage\x12<\n" +
 	"\amodules\x18\x01 \x03(\v2\".stackyard.events.v1.ModuleSymbolsR\amodules\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xd8\x01\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xa6\x02\n" +
 	"\n" +
 	"IssueQuery\x123\n" +
 	"\x06origin\x18\x01 \x01(\v2\x1b.stackyard.events.v1.OriginR\x06origin\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x1a.stackyard.events.v1.StateR\x05state\x12\x1b\n" +
 	"\tid_prefix\x18\x04 \x01(\tR\bidPrefix\x12\x14\n" +
-	"\x05after\x18\x05 \x01(\tR\x05after\"\xd0\x01\n" +
+	"\x05after\x18\x05 \x01(\tR\x05after\x12\x18\n" +
+	"\aculprit\x18\x06 \x01(\tR\aculprit\x12\x1c\n" +
+	"\tbreakdown\x18\a \x01(\bR\tbreakdown\x12\x14\n" +
+	"\x05brief\x18\b \x01(\bR\x05brief\"\xd0\x01\n" +
 	"\tIssuePage\x122\n" +
 	"\x06issues\x18\x01 \x03(\v2\x1a.stackyard.events.v1.IssueR\x06issues\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12@\n" +
@@ -898,12 +1254,23 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"3\n" +
 	"\fReceiptQuery\x12#\n" +
-	"\roccurrence_id\x18\x01 \x01(\tR\foccurrenceId\"p\n" +
+	"\roccurrence_id\x18\x01 \x01(\tR\foccurrenceId\"\xa9\x01\n" +
 	"\aReceipt\x120\n" +
 	"\x05issue\x18\x01 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x123\n" +
-	"\x06change\x18\x02 \x01(\x0e2\x1b.stackyard.events.v1.ChangeR\x06change\"\n" +
+	"\x06change\x18\x02 \x01(\x0e2\x1b.stackyard.events.v1.ChangeR\x06change\x127\n" +
+	"\tread_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\"\n" +
 	"\n" +
-	"\bProgressB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
+	"\bProgress*\xc8\x01\n" +
+	"\x06Action\x12\x16\n" +
+	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eACTION_RESOLVE\x10\x01\x12\x0f\n" +
+	"\vACTION_MUTE\x10\x02\x12\x11\n" +
+	"\rACTION_REOPEN\x10\x03\x12\x10\n" +
+	"\fACTION_MERGE\x10\x04\x12\x12\n" +
+	"\x0eACTION_UNMERGE\x10\x05\x12\x15\n" +
+	"\x11ACTION_ADD_HELPER\x10\x06\x12\x18\n" +
+	"\x14ACTION_REMOVE_HELPER\x10\a\x12\x17\n" +
+	"\x13ACTION_UPGRADE_RULE\x10\bB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_wire_proto_rawDescOnce sync.Once
@@ -917,53 +1284,66 @@ func file_internal_wire_wire_proto_rawDescGZIP() []byte {
 	return file_internal_wire_wire_proto_rawDescData
 }
 
-var file_internal_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_internal_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_internal_wire_wire_proto_goTypes = []any{
-	(*CrashBatch)(nil),            // 0: stackyard.wire.v1.CrashBatch
-	(*LogEntry)(nil),              // 1: stackyard.wire.v1.LogEntry
-	(*Symbolized)(nil),            // 2: stackyard.wire.v1.Symbolized
-	(*Awaited)(nil),               // 3: stackyard.wire.v1.Awaited
-	(*StoredFile)(nil),            // 4: stackyard.wire.v1.StoredFile
-	(*FileOffer)(nil),             // 5: stackyard.wire.v1.FileOffer
-	(*ChunkRequest)(nil),          // 6: stackyard.wire.v1.ChunkRequest
-	(*FileAnswer)(nil),            // 7: stackyard.wire.v1.FileAnswer
-	(*PageRequest)(nil),           // 8: stackyard.wire.v1.PageRequest
-	(*ModulePage)(nil),            // 9: stackyard.wire.v1.ModulePage
-	(*IssueQuery)(nil),            // 10: stackyard.wire.v1.IssueQuery
-	(*IssuePage)(nil),             // 11: stackyard.wire.v1.IssuePage
-	(*ReceiptQuery)(nil),          // 12: stackyard.wire.v1.ReceiptQuery
-	(*Receipt)(nil),               // 13: stackyard.wire.v1.Receipt
-	(*Progress)(nil),              // 14: stackyard.wire.v1.Progress
-	nil,                           // 15: stackyard.wire.v1.IssuePage.LossesEntry
-	(*events.Occurrence)(nil),     // 16: stackyard.events.v1.Occurrence
-	(*events.SymbolFile)(nil),     // 17: stackyard.events.v1.SymbolFile
-	(*events.ModuleSymbols)(nil),  // 18: stackyard.events.v1.ModuleSymbols
-	(*events.Origin)(nil),         // 19: stackyard.events.v1.Origin
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(events.State)(0),             // 21: stackyard.events.v1.State
-	(*events.Issue)(nil),          // 22: stackyard.events.v1.Issue
-	(events.Change)(0),            // 23: stackyard.events.v1.Change
+	(Action)(0),                   // 0: stackyard.wire.v1.Action
+	(*CrashBatch)(nil),            // 1: stackyard.wire.v1.CrashBatch
+	(*LogEntry)(nil),              // 2: stackyard.wire.v1.LogEntry
+	(*Command)(nil),               // 3: stackyard.wire.v1.Command
+	(*Outcome)(nil),               // 4: stackyard.wire.v1.Outcome
+	(*Rule)(nil),                  // 5: stackyard.wire.v1.Rule
+	(*Symbolized)(nil),            // 6: stackyard.wire.v1.Symbolized
+	(*Awaited)(nil),               // 7: stackyard.wire.v1.Awaited
+	(*StoredFile)(nil),            // 8: stackyard.wire.v1.StoredFile
+	(*FileOffer)(nil),             // 9: stackyard.wire.v1.FileOffer
+	(*ChunkRequest)(nil),          // 10: stackyard.wire.v1.ChunkRequest
+	(*FileAnswer)(nil),            // 11: stackyard.wire.v1.FileAnswer
+	(*PageRequest)(nil),           // 12: stackyard.wire.v1.PageRequest
+	(*ModulePage)(nil),            // 13: stackyard.wire.v1.ModulePage
+	(*IssueQuery)(nil),            // 14: stackyard.wire.v1.IssueQuery
+	(*IssuePage)(nil),             // 15: stackyard.wire.v1.IssuePage
+	(*ReceiptQuery)(nil),          // 16: stackyard.wire.v1.ReceiptQuery
+	(*Receipt)(nil),               // 17: stackyard.wire.v1.Receipt
+	(*Progress)(nil),              // 18: stackyard.wire.v1.Progress
+	nil,                           // 19: stackyard.wire.v1.IssuePage.LossesEntry
+	(*events.Occurrence)(nil),     // 20: stackyard.events.v1.Occurrence
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*events.Helper)(nil),         // 22: stackyard.events.v1.Helper
+	(*events.Issue)(nil),          // 23: stackyard.events.v1.Issue
+	(*events.SymbolFile)(nil),     // 24: stackyard.events.v1.SymbolFile
+	(*events.ModuleSymbols)(nil),  // 25: stackyard.events.v1.ModuleSymbols
+	(*events.Origin)(nil),         // 26: stackyard.events.v1.Origin
+	(events.State)(0),             // 27: stackyard.events.v1.State
+	(events.Change)(0),            // 28: stackyard.events.v1.Change
 }
 var file_internal_wire_wire_proto_depIdxs = []int32{
-	16, // 0: stackyard.wire.v1.CrashBatch.occurrences:type_name -> stackyard.events.v1.Occurrence
-	2,  // 1: stackyard.wire.v1.LogEntry.occurrences:type_name -> stackyard.wire.v1.Symbolized
-	4,  // 2: stackyard.wire.v1.LogEntry.stored_file:type_name -> stackyard.wire.v1.StoredFile
-	16, // 3: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
-	3,  // 4: stackyard.wire.v1.Symbolized.awaited:type_name -> stackyard.wire.v1.Awaited
-	17, // 5: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
-	18, // 6: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
-	19, // 7: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
-	20, // 8: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
-	21, // 9: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
-	22, // 10: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
-	15, // 11: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
-	22, // 12: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
-	23, // 13: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	20, // 0: stackyard.wire.v1.CrashBatch.occurrences:type_name -> stackyard.events.v1.Occurrence
+	6,  // 1: stackyard.wire.v1.LogEntry.occurrences:type_name -> stackyard.wire.v1.Symbolized
+	8,  // 2: stackyard.wire.v1.LogEntry.stored_file:type_name -> stackyard.wire.v1.StoredFile
+	3,  // 3: stackyard.wire.v1.LogEntry.command:type_name -> stackyard.wire.v1.Command
+	0,  // 4: stackyard.wire.v1.Command.action:type_name -> stackyard.wire.v1.Action
+	21, // 5: stackyard.wire.v1.Command.until:type_name -> google.protobuf.Timestamp
+	22, // 6: stackyard.wire.v1.Command.helper:type_name -> stackyard.events.v1.Helper
+	23, // 7: stackyard.wire.v1.Outcome.issues:type_name -> stackyard.events.v1.Issue
+	22, // 8: stackyard.wire.v1.Rule.helpers:type_name -> stackyard.events.v1.Helper
+	20, // 9: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
+	7,  // 10: stackyard.wire.v1.Symbolized.awaited:type_name -> stackyard.wire.v1.Awaited
+	24, // 11: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
+	25, // 12: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
+	26, // 13: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
+	21, // 14: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
+	27, // 15: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
+	23, // 16: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
+	19, // 17: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
+	23, // 18: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
+	28, // 19: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
+	21, // 20: stackyard.wire.v1.Receipt.read_time:type_name -> google.protobuf.Timestamp
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_wire_proto_init() }
@@ -976,13 +1356,14 @@ func file_internal_wire_wire_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_wire_proto_rawDesc), len(file_internal_wire_wire_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   16,
+			NumEnums:      1,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_internal_wire_wire_proto_goTypes,
 		DependencyIndexes: file_internal_wire_wire_proto_depIdxs,
+		EnumInfos:         file_internal_wire_wire_proto_enumTypes,
 		MessageInfos:      file_internal_wire_wire_proto_msgTypes,
 	}.Build()
 	File_internal_wire_wire_proto = out.File

@@ -28,3 +28,29 @@ func Decode(code []byte) (x86asm.Inst, bool) {
 	inst, err := x86asm.Decode(code, 64)
 	return inst, err == nil && inst.Op != 0
 }
+
+// Sigreturn is the code to which a signal handler returns: mov $15, %rax; syscall.
+var Sigreturn = []byte{0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05}
+
+// CallBefore returns the call that ends at some place. last returns the bytes before that place.
+func CallBefore(last func(length int) []byte) (x86asm.Inst, bool) {
+	// The direct forms come first: their last bytes can look like an indirect call.
+	for _, length := range []int{5, 6, 2, 3, 4, 7, 8} {
+		if inst, ok := Decode(last(length)); ok && inst.Op == x86asm.CALL && inst.Len == length {
+			return inst, true
+		}
+	}
+	return x86asm.Inst{}, false
+}
+
+// IsTrap reports whether code begins with an instruction that is there to stop the program with SIGILL.
+func IsTrap(code []byte) bool {
+	inst, _ := Decode(code)
+	return inst.Op == x86asm.UD2 || inst.Op == x86asm.UD1
+}
+
+// IsDivision reports whether code begins with one of the two instructions that raise a divide error.
+func IsDivision(code []byte) bool {
+	inst, _ := Decode(code)
+	return inst.Op == x86asm.DIV || inst.Op == x86asm.IDIV
+}

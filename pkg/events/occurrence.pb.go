@@ -22,6 +22,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Source is what an occurrence was made from.
+type Source int32
+
+const (
+	// A producer published it.
+	Source_SOURCE_UNSPECIFIED Source = 0
+	// The process itself, under `stackyard run`.
+	Source_SOURCE_PROCESS Source = 1
+	Source_SOURCE_CORE    Source = 2
+	// A report that the program, or its sanitizer, printed.
+	Source_SOURCE_TEXT       Source = 3
+	Source_SOURCE_KERNEL_LOG Source = 4
+)
+
+// Enum value maps for Source.
+var (
+	Source_name = map[int32]string{
+		0: "SOURCE_UNSPECIFIED",
+		1: "SOURCE_PROCESS",
+		2: "SOURCE_CORE",
+		3: "SOURCE_TEXT",
+		4: "SOURCE_KERNEL_LOG",
+	}
+	Source_value = map[string]int32{
+		"SOURCE_UNSPECIFIED": 0,
+		"SOURCE_PROCESS":     1,
+		"SOURCE_CORE":        2,
+		"SOURCE_TEXT":        3,
+		"SOURCE_KERNEL_LOG":  4,
+	}
+)
+
+func (x Source) Enum() *Source {
+	p := new(Source)
+	*p = x
+	return p
+}
+
+func (x Source) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Source) Descriptor() protoreflect.EnumDescriptor {
+	return file_pkg_events_occurrence_proto_enumTypes[0].Descriptor()
+}
+
+func (Source) Type() protoreflect.EnumType {
+	return &file_pkg_events_occurrence_proto_enumTypes[0]
+}
+
+func (x Source) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Source.Descriptor instead.
+func (Source) EnumDescriptor() ([]byte, []int) {
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{0}
+}
+
 // Kind is the sort of finding, and a token of a report's subject.
 type Kind int32
 
@@ -62,11 +121,11 @@ func (x Kind) String() string {
 }
 
 func (Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_pkg_events_occurrence_proto_enumTypes[0].Descriptor()
+	return file_pkg_events_occurrence_proto_enumTypes[1].Descriptor()
 }
 
 func (Kind) Type() protoreflect.EnumType {
-	return &file_pkg_events_occurrence_proto_enumTypes[0]
+	return &file_pkg_events_occurrence_proto_enumTypes[1]
 }
 
 func (x Kind) Number() protoreflect.EnumNumber {
@@ -75,7 +134,7 @@ func (x Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Kind.Descriptor instead.
 func (Kind) EnumDescriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{0}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{1}
 }
 
 // Cause is what the evidence shows. Unspecified means only the signal is known.
@@ -118,6 +177,12 @@ const (
 	// Another process, or the terminal, sent the signal.
 	Cause_CAUSE_EXTERNAL_SIGNAL   Cause = 23
 	Cause_CAUSE_PURE_VIRTUAL_CALL Cause = 24
+	// A Go or Rust panic.
+	Cause_CAUSE_PANIC Cause = 25
+	// Go's runtime, or LLVM, gave up.
+	Cause_CAUSE_FATAL_ERROR Cause = 26
+	// No failure: the core was taken of a process that ran on.
+	Cause_CAUSE_STILL_RUNNING Cause = 27
 )
 
 // Enum value maps for Cause.
@@ -148,6 +213,9 @@ var (
 		22: "CAUSE_RAISED_SIGNAL",
 		23: "CAUSE_EXTERNAL_SIGNAL",
 		24: "CAUSE_PURE_VIRTUAL_CALL",
+		25: "CAUSE_PANIC",
+		26: "CAUSE_FATAL_ERROR",
+		27: "CAUSE_STILL_RUNNING",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED":           0,
@@ -175,6 +243,9 @@ var (
 		"CAUSE_RAISED_SIGNAL":         22,
 		"CAUSE_EXTERNAL_SIGNAL":       23,
 		"CAUSE_PURE_VIRTUAL_CALL":     24,
+		"CAUSE_PANIC":                 25,
+		"CAUSE_FATAL_ERROR":           26,
+		"CAUSE_STILL_RUNNING":         27,
 	}
 )
 
@@ -189,11 +260,11 @@ func (x Cause) String() string {
 }
 
 func (Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_pkg_events_occurrence_proto_enumTypes[1].Descriptor()
+	return file_pkg_events_occurrence_proto_enumTypes[2].Descriptor()
 }
 
 func (Cause) Type() protoreflect.EnumType {
-	return &file_pkg_events_occurrence_proto_enumTypes[1]
+	return &file_pkg_events_occurrence_proto_enumTypes[2]
 }
 
 func (x Cause) Number() protoreflect.EnumNumber {
@@ -202,7 +273,119 @@ func (x Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cause.Descriptor instead.
 func (Cause) EnumDescriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{1}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{2}
+}
+
+// Role is what a stack shows.
+type Role int32
+
+const (
+	// Where a thread was.
+	Role_ROLE_UNSPECIFIED Role = 0
+	// An access to memory. One of unknown origin has no frames.
+	Role_ROLE_ACCESS     Role = 1
+	Role_ROLE_ALLOCATION Role = 2
+	Role_ROLE_FREE       Role = 3
+	// Where the stack's thread was made.
+	Role_ROLE_THREAD_CREATION Role = 4
+	Role_ROLE_OTHER           Role = 5
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSPECIFIED",
+		1: "ROLE_ACCESS",
+		2: "ROLE_ALLOCATION",
+		3: "ROLE_FREE",
+		4: "ROLE_THREAD_CREATION",
+		5: "ROLE_OTHER",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSPECIFIED":     0,
+		"ROLE_ACCESS":          1,
+		"ROLE_ALLOCATION":      2,
+		"ROLE_FREE":            3,
+		"ROLE_THREAD_CREATION": 4,
+		"ROLE_OTHER":           5,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_pkg_events_occurrence_proto_enumTypes[3].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_pkg_events_occurrence_proto_enumTypes[3]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{3}
+}
+
+// AccessType is unspecified where the tool does not say.
+type AccessType int32
+
+const (
+	AccessType_ACCESS_TYPE_UNSPECIFIED AccessType = 0
+	AccessType_ACCESS_TYPE_READ        AccessType = 1
+	AccessType_ACCESS_TYPE_WRITE       AccessType = 2
+)
+
+// Enum value maps for AccessType.
+var (
+	AccessType_name = map[int32]string{
+		0: "ACCESS_TYPE_UNSPECIFIED",
+		1: "ACCESS_TYPE_READ",
+		2: "ACCESS_TYPE_WRITE",
+	}
+	AccessType_value = map[string]int32{
+		"ACCESS_TYPE_UNSPECIFIED": 0,
+		"ACCESS_TYPE_READ":        1,
+		"ACCESS_TYPE_WRITE":       2,
+	}
+)
+
+func (x AccessType) Enum() *AccessType {
+	p := new(AccessType)
+	*p = x
+	return p
+}
+
+func (x AccessType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AccessType) Descriptor() protoreflect.EnumDescriptor {
+	return file_pkg_events_occurrence_proto_enumTypes[4].Descriptor()
+}
+
+func (AccessType) Type() protoreflect.EnumType {
+	return &file_pkg_events_occurrence_proto_enumTypes[4]
+}
+
+func (x AccessType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AccessType.Descriptor instead.
+func (AccessType) EnumDescriptor() ([]byte, []int) {
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{4}
 }
 
 // StackEnd says why a stack has no further frame.
@@ -217,6 +400,8 @@ const (
 	// The next return address or stack pointer made no sense.
 	StackEnd_STACK_END_CORRUPT  StackEnd = 4
 	StackEnd_STACK_END_TOO_DEEP StackEnd = 5
+	// The report names no caller.
+	StackEnd_STACK_END_NOT_PRINTED StackEnd = 6
 )
 
 // Enum value maps for StackEnd.
@@ -228,6 +413,7 @@ var (
 		3: "STACK_END_UNREADABLE_MEMORY",
 		4: "STACK_END_CORRUPT",
 		5: "STACK_END_TOO_DEEP",
+		6: "STACK_END_NOT_PRINTED",
 	}
 	StackEnd_value = map[string]int32{
 		"STACK_END_UNSPECIFIED":       0,
@@ -236,6 +422,7 @@ var (
 		"STACK_END_UNREADABLE_MEMORY": 3,
 		"STACK_END_CORRUPT":           4,
 		"STACK_END_TOO_DEEP":          5,
+		"STACK_END_NOT_PRINTED":       6,
 	}
 )
 
@@ -250,11 +437,11 @@ func (x StackEnd) String() string {
 }
 
 func (StackEnd) Descriptor() protoreflect.EnumDescriptor {
-	return file_pkg_events_occurrence_proto_enumTypes[2].Descriptor()
+	return file_pkg_events_occurrence_proto_enumTypes[5].Descriptor()
 }
 
 func (StackEnd) Type() protoreflect.EnumType {
-	return &file_pkg_events_occurrence_proto_enumTypes[2]
+	return &file_pkg_events_occurrence_proto_enumTypes[5]
 }
 
 func (x StackEnd) Number() protoreflect.EnumNumber {
@@ -263,7 +450,7 @@ func (x StackEnd) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StackEnd.Descriptor instead.
 func (StackEnd) EnumDescriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{2}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{5}
 }
 
 // FoundBy says how a frame was found, and so how far to trust it.
@@ -310,11 +497,11 @@ func (x FoundBy) String() string {
 }
 
 func (FoundBy) Descriptor() protoreflect.EnumDescriptor {
-	return file_pkg_events_occurrence_proto_enumTypes[3].Descriptor()
+	return file_pkg_events_occurrence_proto_enumTypes[6].Descriptor()
 }
 
 func (FoundBy) Type() protoreflect.EnumType {
-	return &file_pkg_events_occurrence_proto_enumTypes[3]
+	return &file_pkg_events_occurrence_proto_enumTypes[6]
 }
 
 func (x FoundBy) Number() protoreflect.EnumNumber {
@@ -323,7 +510,7 @@ func (x FoundBy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FoundBy.Descriptor instead.
 func (FoundBy) EnumDescriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{3}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{6}
 }
 
 // SymbolLevel is how much is known of a module's names.
@@ -369,11 +556,11 @@ func (x SymbolLevel) String() string {
 }
 
 func (SymbolLevel) Descriptor() protoreflect.EnumDescriptor {
-	return file_pkg_events_occurrence_proto_enumTypes[4].Descriptor()
+	return file_pkg_events_occurrence_proto_enumTypes[7].Descriptor()
 }
 
 func (SymbolLevel) Type() protoreflect.EnumType {
-	return &file_pkg_events_occurrence_proto_enumTypes[4]
+	return &file_pkg_events_occurrence_proto_enumTypes[7]
 }
 
 func (x SymbolLevel) Number() protoreflect.EnumNumber {
@@ -382,7 +569,67 @@ func (x SymbolLevel) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SymbolLevel.Descriptor instead.
 func (SymbolLevel) EnumDescriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{4}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{7}
+}
+
+// Storage is where a location lies.
+type Storage int32
+
+const (
+	Storage_STORAGE_UNSPECIFIED  Storage = 0
+	Storage_STORAGE_GLOBAL       Storage = 1
+	Storage_STORAGE_HEAP         Storage = 2
+	Storage_STORAGE_STACK        Storage = 3
+	Storage_STORAGE_THREAD_LOCAL Storage = 4
+	// No memory: a file descriptor, whose number is the name.
+	Storage_STORAGE_DESCRIPTOR Storage = 5
+)
+
+// Enum value maps for Storage.
+var (
+	Storage_name = map[int32]string{
+		0: "STORAGE_UNSPECIFIED",
+		1: "STORAGE_GLOBAL",
+		2: "STORAGE_HEAP",
+		3: "STORAGE_STACK",
+		4: "STORAGE_THREAD_LOCAL",
+		5: "STORAGE_DESCRIPTOR",
+	}
+	Storage_value = map[string]int32{
+		"STORAGE_UNSPECIFIED":  0,
+		"STORAGE_GLOBAL":       1,
+		"STORAGE_HEAP":         2,
+		"STORAGE_STACK":        3,
+		"STORAGE_THREAD_LOCAL": 4,
+		"STORAGE_DESCRIPTOR":   5,
+	}
+)
+
+func (x Storage) Enum() *Storage {
+	p := new(Storage)
+	*p = x
+	return p
+}
+
+func (x Storage) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Storage) Descriptor() protoreflect.EnumDescriptor {
+	return file_pkg_events_occurrence_proto_enumTypes[8].Descriptor()
+}
+
+func (Storage) Type() protoreflect.EnumType {
+	return &file_pkg_events_occurrence_proto_enumTypes[8]
+}
+
+func (x Storage) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Storage.Descriptor instead.
+func (Storage) EnumDescriptor() ([]byte, []int) {
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{8}
 }
 
 // Occurrence is one failure of one process. A runner fills in what it saw, as
@@ -390,7 +637,8 @@ func (SymbolLevel) EnumDescriptor() ([]byte, []int) {
 type Occurrence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique. Two occurrences with one ID count once.
-	Id   string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// When it happened.
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	// How many identical failures this one stands for. 0 is read as 1.
 	Count   uint64   `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
@@ -403,19 +651,28 @@ type Occurrence struct {
 	Signal *Signal `protobuf:"bytes,8,opt,name=signal,proto3" json:"signal,omitempty"`
 	// The faulting thread's general registers, by lower-case name.
 	Registers map[string]uint64 `protobuf:"bytes,9,rep,name=registers,proto3" json:"registers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// The faulting stack first, then those of the other threads.
+	// The faulting stack first, and a race's other access second. Each has its role.
 	Stacks  []*Stack  `protobuf:"bytes,10,rep,name=stacks,proto3" json:"stacks,omitempty"`
 	Modules []*Module `protobuf:"bytes,11,rep,name=modules,proto3" json:"modules,omitempty"`
-	// What lies at signal.address. Unset unless that is a known global.
+	// What lies at the address of the fault or the race. Unset if that is unknown.
 	Location *Location `protobuf:"bytes,12,opt,name=location,proto3" json:"location,omitempty"`
 	// The mapping that holds signal.address. Unset if there is none.
 	Region *Region `protobuf:"bytes,13,opt,name=region,proto3" json:"region,omitempty"`
-	// The program's last words: an assertion's text, or an exception's message.
+	// The last words: an assertion's text, or an exception's, a panic's or a tool's message.
 	Message string `protobuf:"bytes,14,opt,name=message,proto3" json:"message,omitempty"`
 	// The type of the C++ exception that the faulting thread was handling.
 	ExceptionType string `protobuf:"bytes,15,opt,name=exception_type,json=exceptionType,proto3" json:"exception_type,omitempty"`
 	// What could not be captured, read or kept.
-	Diagnostics   []string `protobuf:"bytes,16,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	Diagnostics []string `protobuf:"bytes,16,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	Source      Source   `protobuf:"varint,17,opt,name=source,proto3,enum=stackyard.events.v1.Source" json:"source,omitempty"`
+	// What printed it, such as "AddressSanitizer", "Go", "Rust" or "LLVM".
+	Tool string `protobuf:"bytes,18,opt,name=tool,proto3" json:"tool,omitempty"`
+	// A sanitizer's name for it, such as "heap-use-after-free" or "data race".
+	Finding string `protobuf:"bytes,19,opt,name=finding,proto3" json:"finding,omitempty"`
+	// When it was read, if that was after it happened.
+	ReadTime *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
+	// The file and line that a Rust panic or UBSan names, with or without a stack.
+	PrintedSite   *Frame `protobuf:"bytes,21,opt,name=printed_site,json=printedSite,proto3" json:"printed_site,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -558,6 +815,41 @@ func (x *Occurrence) GetExceptionType() string {
 func (x *Occurrence) GetDiagnostics() []string {
 	if x != nil {
 		return x.Diagnostics
+	}
+	return nil
+}
+
+func (x *Occurrence) GetSource() Source {
+	if x != nil {
+		return x.Source
+	}
+	return Source_SOURCE_UNSPECIFIED
+}
+
+func (x *Occurrence) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *Occurrence) GetFinding() string {
+	if x != nil {
+		return x.Finding
+	}
+	return ""
+}
+
+func (x *Occurrence) GetReadTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReadTime
+	}
+	return nil
+}
+
+func (x *Occurrence) GetPrintedSite() *Frame {
+	if x != nil {
+		return x.PrintedSite
 	}
 	return nil
 }
@@ -799,8 +1091,15 @@ type Stack struct {
 	// Further threads with the very same frames. Set only where the occurrence
 	// would not fit a message with a stack for each.
 	IdenticalThreads []*Thread `protobuf:"bytes,4,rep,name=identical_threads,json=identicalThreads,proto3" json:"identical_threads,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	Role             Role      `protobuf:"varint,5,opt,name=role,proto3,enum=stackyard.events.v1.Role" json:"role,omitempty"`
+	// Set where the role is access.
+	Access *Access `protobuf:"bytes,6,opt,name=access,proto3" json:"access,omitempty"`
+	// The tool's own words for it, where the role is other.
+	Heading string `protobuf:"bytes,7,opt,name=heading,proto3" json:"heading,omitempty"`
+	// The program printed it while it died, so it begins with the frames that did that.
+	SelfPrinted   bool `protobuf:"varint,8,opt,name=self_printed,json=selfPrinted,proto3" json:"self_printed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Stack) Reset() {
@@ -861,18 +1160,215 @@ func (x *Stack) GetIdenticalThreads() []*Thread {
 	return nil
 }
 
+func (x *Stack) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *Stack) GetAccess() *Access {
+	if x != nil {
+		return x.Access
+	}
+	return nil
+}
+
+func (x *Stack) GetHeading() string {
+	if x != nil {
+		return x.Heading
+	}
+	return ""
+}
+
+func (x *Stack) GetSelfPrinted() bool {
+	if x != nil {
+		return x.SelfPrinted
+	}
+	return false
+}
+
+// Access is a read or a write.
+type Access struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  AccessType             `protobuf:"varint,1,opt,name=type,proto3,enum=stackyard.events.v1.AccessType" json:"type,omitempty"`
+	// In bytes. 0 if it is unknown.
+	Size   uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Atomic bool   `protobuf:"varint,3,opt,name=atomic,proto3" json:"atomic,omitempty"`
+	// A runtime address.
+	Address uint64 `protobuf:"varint,4,opt,name=address,proto3" json:"address,omitempty"`
+	// On a GPU: the block, the thread within it, and the lane within its wave.
+	Block  *Index  `protobuf:"bytes,5,opt,name=block,proto3" json:"block,omitempty"`
+	Thread *Index  `protobuf:"bytes,6,opt,name=thread,proto3" json:"thread,omitempty"`
+	Lane   *uint32 `protobuf:"varint,7,opt,name=lane,proto3,oneof" json:"lane,omitempty"`
+	// Another lane of the first access's wave made it, at the same instruction.
+	SameWave      bool `protobuf:"varint,8,opt,name=same_wave,json=sameWave,proto3" json:"same_wave,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Access) Reset() {
+	*x = Access{}
+	mi := &file_pkg_events_occurrence_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Access) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Access) ProtoMessage() {}
+
+func (x *Access) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_occurrence_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Access.ProtoReflect.Descriptor instead.
+func (*Access) Descriptor() ([]byte, []int) {
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Access) GetType() AccessType {
+	if x != nil {
+		return x.Type
+	}
+	return AccessType_ACCESS_TYPE_UNSPECIFIED
+}
+
+func (x *Access) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Access) GetAtomic() bool {
+	if x != nil {
+		return x.Atomic
+	}
+	return false
+}
+
+func (x *Access) GetAddress() uint64 {
+	if x != nil {
+		return x.Address
+	}
+	return 0
+}
+
+func (x *Access) GetBlock() *Index {
+	if x != nil {
+		return x.Block
+	}
+	return nil
+}
+
+func (x *Access) GetThread() *Index {
+	if x != nil {
+		return x.Thread
+	}
+	return nil
+}
+
+func (x *Access) GetLane() uint32 {
+	if x != nil && x.Lane != nil {
+		return *x.Lane
+	}
+	return 0
+}
+
+func (x *Access) GetSameWave() bool {
+	if x != nil {
+		return x.SameWave
+	}
+	return false
+}
+
+// Index is a place in a GPU's grid.
+type Index struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	X             uint32                 `protobuf:"varint,1,opt,name=x,proto3" json:"x,omitempty"`
+	Y             uint32                 `protobuf:"varint,2,opt,name=y,proto3" json:"y,omitempty"`
+	Z             uint32                 `protobuf:"varint,3,opt,name=z,proto3" json:"z,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Index) Reset() {
+	*x = Index{}
+	mi := &file_pkg_events_occurrence_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Index) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Index) ProtoMessage() {}
+
+func (x *Index) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_occurrence_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Index.ProtoReflect.Descriptor instead.
+func (*Index) Descriptor() ([]byte, []int) {
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Index) GetX() uint32 {
+	if x != nil {
+		return x.X
+	}
+	return 0
+}
+
+func (x *Index) GetY() uint32 {
+	if x != nil {
+		return x.Y
+	}
+	return 0
+}
+
+func (x *Index) GetZ() uint32 {
+	if x != nil {
+		return x.Z
+	}
+	return 0
+}
+
 // Thread names a thread.
 type Thread struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The kernel's ID, or 0 if it is unknown.
+	Id   int32  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// What the report calls it, such as "T1" or "goroutine 7".
+	Label         string `protobuf:"bytes,3,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Thread) Reset() {
 	*x = Thread{}
-	mi := &file_pkg_events_occurrence_proto_msgTypes[5]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +1380,7 @@ func (x *Thread) String() string {
 func (*Thread) ProtoMessage() {}
 
 func (x *Thread) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_events_occurrence_proto_msgTypes[5]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +1393,7 @@ func (x *Thread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Thread.ProtoReflect.Descriptor instead.
 func (*Thread) Descriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{5}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Thread) GetId() int32 {
@@ -910,6 +1406,13 @@ func (x *Thread) GetId() int32 {
 func (x *Thread) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *Thread) GetLabel() string {
+	if x != nil {
+		return x.Label
 	}
 	return ""
 }
@@ -941,7 +1444,7 @@ type Frame struct {
 	OmittedAfter uint32 `protobuf:"varint,14,opt,name=omitted_after,json=omittedAfter,proto3" json:"omitted_after,omitempty"`
 	// The function is declared never to return.
 	NoReturn bool `protobuf:"varint,15,opt,name=no_return,json=noReturn,proto3" json:"no_return,omitempty"`
-	// Code of the C, C++ or language runtime, which is not blamed.
+	// Code that is not blamed: a runtime's, or a helper that the user named.
 	Runtime bool `protobuf:"varint,16,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	// The frame that its issue is named after.
 	Culprit       bool `protobuf:"varint,17,opt,name=culprit,proto3" json:"culprit,omitempty"`
@@ -951,7 +1454,7 @@ type Frame struct {
 
 func (x *Frame) Reset() {
 	*x = Frame{}
-	mi := &file_pkg_events_occurrence_proto_msgTypes[6]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1466,7 @@ func (x *Frame) String() string {
 func (*Frame) ProtoMessage() {}
 
 func (x *Frame) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_events_occurrence_proto_msgTypes[6]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1479,7 @@ func (x *Frame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Frame.ProtoReflect.Descriptor instead.
 func (*Frame) Descriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{6}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Frame) GetFunction() string {
@@ -1123,7 +1626,7 @@ type Module struct {
 
 func (x *Module) Reset() {
 	*x = Module{}
-	mi := &file_pkg_events_occurrence_proto_msgTypes[7]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1638,7 @@ func (x *Module) String() string {
 func (*Module) ProtoMessage() {}
 
 func (x *Module) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_events_occurrence_proto_msgTypes[7]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1651,7 @@ func (x *Module) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Module.ProtoReflect.Descriptor instead.
 func (*Module) Descriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{7}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Module) GetId() string {
@@ -1222,7 +1725,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_pkg_events_occurrence_proto_msgTypes[8]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1737,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_events_occurrence_proto_msgTypes[8]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1750,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{8}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Segment) GetAddress() uint64 {
@@ -1278,22 +1781,28 @@ func (x *Segment) GetPermissions() string {
 	return ""
 }
 
-// Location is a global variable.
+// Location is a variable or a block of memory.
 type Location struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Size  uint64                 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	// Of the faulting byte within it.
-	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	Module        string `protobuf:"bytes,4,opt,name=module,proto3" json:"module,omitempty"`
-	Section       string `protobuf:"bytes,5,opt,name=section,proto3" json:"section,omitempty"`
+	// Empty for a heap block.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// 0 if it is unknown.
+	Size uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// Of the accessed byte from its beginning. An overrun lies outside it.
+	Offset  int64   `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Module  string  `protobuf:"bytes,4,opt,name=module,proto3" json:"module,omitempty"`
+	Section string  `protobuf:"bytes,5,opt,name=section,proto3" json:"section,omitempty"`
+	Storage Storage `protobuf:"varint,6,opt,name=storage,proto3,enum=stackyard.events.v1.Storage" json:"storage,omitempty"`
+	// A global's module, and the ELF address of the accessed byte, by which it is named.
+	ModuleId      string `protobuf:"bytes,7,opt,name=module_id,json=moduleId,proto3" json:"module_id,omitempty"`
+	Address       uint64 `protobuf:"varint,8,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_pkg_events_occurrence_proto_msgTypes[9]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1814,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_events_occurrence_proto_msgTypes[9]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1827,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{9}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Location) GetName() string {
@@ -1335,7 +1844,7 @@ func (x *Location) GetSize() uint64 {
 	return 0
 }
 
-func (x *Location) GetOffset() uint64 {
+func (x *Location) GetOffset() int64 {
 	if x != nil {
 		return x.Offset
 	}
@@ -1356,6 +1865,27 @@ func (x *Location) GetSection() string {
 	return ""
 }
 
+func (x *Location) GetStorage() Storage {
+	if x != nil {
+		return x.Storage
+	}
+	return Storage_STORAGE_UNSPECIFIED
+}
+
+func (x *Location) GetModuleId() string {
+	if x != nil {
+		return x.ModuleId
+	}
+	return ""
+}
+
+func (x *Location) GetAddress() uint64 {
+	if x != nil {
+		return x.Address
+	}
+	return 0
+}
+
 // Region is a mapping of the process.
 type Region struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1373,7 +1903,7 @@ type Region struct {
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_pkg_events_occurrence_proto_msgTypes[10]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1915,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_events_occurrence_proto_msgTypes[10]
+	mi := &file_pkg_events_occurrence_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1928,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{10}
+	return file_pkg_events_occurrence_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Region) GetStart() uint64 {
@@ -1440,7 +1970,7 @@ var File_pkg_events_occurrence_proto protoreflect.FileDescriptor
 
 const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\n" +
-	"\x1bpkg/events/occurrence.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaf\x06\n" +
+	"\x1bpkg/events/occurrence.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\b\n" +
 	"\n" +
 	"Occurrence\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
@@ -1459,7 +1989,12 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x06region\x18\r \x01(\v2\x1b.stackyard.events.v1.RegionR\x06region\x12\x18\n" +
 	"\amessage\x18\x0e \x01(\tR\amessage\x12%\n" +
 	"\x0eexception_type\x18\x0f \x01(\tR\rexceptionType\x12 \n" +
-	"\vdiagnostics\x18\x10 \x03(\tR\vdiagnostics\x1a<\n" +
+	"\vdiagnostics\x18\x10 \x03(\tR\vdiagnostics\x123\n" +
+	"\x06source\x18\x11 \x01(\x0e2\x1b.stackyard.events.v1.SourceR\x06source\x12\x12\n" +
+	"\x04tool\x18\x12 \x01(\tR\x04tool\x12\x18\n" +
+	"\afinding\x18\x13 \x01(\tR\afinding\x127\n" +
+	"\tread_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\x12=\n" +
+	"\fprinted_site\x18\x15 \x01(\v2\x1a.stackyard.events.v1.FrameR\vprintedSite\x1a<\n" +
 	"\x0eRegistersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xcc\x01\n" +
@@ -1487,15 +2022,34 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"sender_pid\x18\x05 \x01(\x05R\tsenderPid\x12\x1d\n" +
 	"\n" +
 	"sender_uid\x18\x06 \x01(\rR\tsenderUid\x12\x18\n" +
-	"\asiginfo\x18\a \x01(\fR\asiginfo\"\xeb\x01\n" +
+	"\asiginfo\x18\a \x01(\fR\asiginfo\"\x8c\x03\n" +
 	"\x05Stack\x122\n" +
 	"\x06frames\x18\x01 \x03(\v2\x1a.stackyard.events.v1.FrameR\x06frames\x123\n" +
 	"\x06thread\x18\x02 \x01(\v2\x1b.stackyard.events.v1.ThreadR\x06thread\x12/\n" +
 	"\x03end\x18\x03 \x01(\x0e2\x1d.stackyard.events.v1.StackEndR\x03end\x12H\n" +
-	"\x11identical_threads\x18\x04 \x03(\v2\x1b.stackyard.events.v1.ThreadR\x10identicalThreads\",\n" +
+	"\x11identical_threads\x18\x04 \x03(\v2\x1b.stackyard.events.v1.ThreadR\x10identicalThreads\x12-\n" +
+	"\x04role\x18\x05 \x01(\x0e2\x19.stackyard.events.v1.RoleR\x04role\x123\n" +
+	"\x06access\x18\x06 \x01(\v2\x1b.stackyard.events.v1.AccessR\x06access\x12\x18\n" +
+	"\aheading\x18\a \x01(\tR\aheading\x12!\n" +
+	"\fself_printed\x18\b \x01(\bR\vselfPrinted\"\xa8\x02\n" +
+	"\x06Access\x123\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x1f.stackyard.events.v1.AccessTypeR\x04type\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x16\n" +
+	"\x06atomic\x18\x03 \x01(\bR\x06atomic\x12\x18\n" +
+	"\aaddress\x18\x04 \x01(\x04R\aaddress\x120\n" +
+	"\x05block\x18\x05 \x01(\v2\x1a.stackyard.events.v1.IndexR\x05block\x122\n" +
+	"\x06thread\x18\x06 \x01(\v2\x1a.stackyard.events.v1.IndexR\x06thread\x12\x17\n" +
+	"\x04lane\x18\a \x01(\rH\x00R\x04lane\x88\x01\x01\x12\x1b\n" +
+	"\tsame_wave\x18\b \x01(\bR\bsameWaveB\a\n" +
+	"\x05_lane\"1\n" +
+	"\x05Index\x12\f\n" +
+	"\x01x\x18\x01 \x01(\rR\x01x\x12\f\n" +
+	"\x01y\x18\x02 \x01(\rR\x01y\x12\f\n" +
+	"\x01z\x18\x03 \x01(\rR\x01z\"B\n" +
 	"\x06Thread\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xa3\x04\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05label\x18\x03 \x01(\tR\x05label\"\xa3\x04\n" +
 	"\x05Frame\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x12\n" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12\x12\n" +
@@ -1529,26 +2083,35 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1f\n" +
 	"\vfile_offset\x18\x03 \x01(\x04R\n" +
 	"fileOffset\x12 \n" +
-	"\vpermissions\x18\x04 \x01(\tR\vpermissions\"|\n" +
+	"\vpermissions\x18\x04 \x01(\tR\vpermissions\"\xeb\x01\n" +
 	"\bLocation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06module\x18\x04 \x01(\tR\x06module\x12\x18\n" +
-	"\asection\x18\x05 \x01(\tR\asection\"\x80\x01\n" +
+	"\asection\x18\x05 \x01(\tR\asection\x126\n" +
+	"\astorage\x18\x06 \x01(\x0e2\x1c.stackyard.events.v1.StorageR\astorage\x12\x1b\n" +
+	"\tmodule_id\x18\a \x01(\tR\bmoduleId\x12\x18\n" +
+	"\aaddress\x18\b \x01(\x04R\aaddress\"\x80\x01\n" +
 	"\x06Region\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x04R\x03end\x12 \n" +
 	"\vpermissions\x18\x03 \x01(\tR\vpermissions\x12\x12\n" +
 	"\x04path\x18\x04 \x01(\tR\x04path\x12\x18\n" +
-	"\asection\x18\x05 \x01(\tR\asection*a\n" +
+	"\asection\x18\x05 \x01(\tR\asection*m\n" +
+	"\x06Source\x12\x16\n" +
+	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eSOURCE_PROCESS\x10\x01\x12\x0f\n" +
+	"\vSOURCE_CORE\x10\x02\x12\x0f\n" +
+	"\vSOURCE_TEXT\x10\x03\x12\x15\n" +
+	"\x11SOURCE_KERNEL_LOG\x10\x04*a\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
 	"KIND_CRASH\x10\x01\x12\r\n" +
 	"\tKIND_RACE\x10\x02\x12\x12\n" +
 	"\x0eKIND_SANITIZER\x10\x03\x12\x10\n" +
-	"\fKIND_PROFILE\x10\x04*\x90\x05\n" +
+	"\fKIND_PROFILE\x10\x04*\xd1\x05\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16CAUSE_NULL_DEREFERENCE\x10\x01\x12\x13\n" +
@@ -1576,14 +2139,31 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x14CAUSE_RESOURCE_LIMIT\x10\x15\x12\x17\n" +
 	"\x13CAUSE_RAISED_SIGNAL\x10\x16\x12\x19\n" +
 	"\x15CAUSE_EXTERNAL_SIGNAL\x10\x17\x12\x1b\n" +
-	"\x17CAUSE_PURE_VIRTUAL_CALL\x10\x18*\xa7\x01\n" +
+	"\x17CAUSE_PURE_VIRTUAL_CALL\x10\x18\x12\x0f\n" +
+	"\vCAUSE_PANIC\x10\x19\x12\x15\n" +
+	"\x11CAUSE_FATAL_ERROR\x10\x1a\x12\x17\n" +
+	"\x13CAUSE_STILL_RUNNING\x10\x1b*{\n" +
+	"\x04Role\x12\x14\n" +
+	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vROLE_ACCESS\x10\x01\x12\x13\n" +
+	"\x0fROLE_ALLOCATION\x10\x02\x12\r\n" +
+	"\tROLE_FREE\x10\x03\x12\x18\n" +
+	"\x14ROLE_THREAD_CREATION\x10\x04\x12\x0e\n" +
+	"\n" +
+	"ROLE_OTHER\x10\x05*V\n" +
+	"\n" +
+	"AccessType\x12\x1b\n" +
+	"\x17ACCESS_TYPE_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10ACCESS_TYPE_READ\x10\x01\x12\x15\n" +
+	"\x11ACCESS_TYPE_WRITE\x10\x02*\xc2\x01\n" +
 	"\bStackEnd\x12\x19\n" +
 	"\x15STACK_END_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSTACK_END_ROOT\x10\x01\x12\x1c\n" +
 	"\x18STACK_END_NO_UNWIND_INFO\x10\x02\x12\x1f\n" +
 	"\x1bSTACK_END_UNREADABLE_MEMORY\x10\x03\x12\x15\n" +
 	"\x11STACK_END_CORRUPT\x10\x04\x12\x16\n" +
-	"\x12STACK_END_TOO_DEEP\x10\x05*\x8e\x01\n" +
+	"\x12STACK_END_TOO_DEEP\x10\x05\x12\x19\n" +
+	"\x15STACK_END_NOT_PRINTED\x10\x06*\x8e\x01\n" +
 	"\aFoundBy\x12\x18\n" +
 	"\x14FOUND_BY_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FOUND_BY_REGISTERS\x10\x01\x12\x19\n" +
@@ -1595,7 +2175,14 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x11SYMBOL_LEVEL_NONE\x10\x01\x12\x18\n" +
 	"\x14SYMBOL_LEVEL_EXPORTS\x10\x02\x12\x1a\n" +
 	"\x16SYMBOL_LEVEL_FUNCTIONS\x10\x03\x12\x16\n" +
-	"\x12SYMBOL_LEVEL_LINES\x10\x04B/Z-github.com/stackyard/stackyard/pkg/eventsb\x06proto3"
+	"\x12SYMBOL_LEVEL_LINES\x10\x04*\x8d\x01\n" +
+	"\aStorage\x12\x17\n" +
+	"\x13STORAGE_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eSTORAGE_GLOBAL\x10\x01\x12\x10\n" +
+	"\fSTORAGE_HEAP\x10\x02\x12\x11\n" +
+	"\rSTORAGE_STACK\x10\x03\x12\x18\n" +
+	"\x14STORAGE_THREAD_LOCAL\x10\x04\x12\x16\n" +
+	"\x12STORAGE_DESCRIPTOR\x10\x05B/Z-github.com/stackyard/stackyard/pkg/eventsb\x06proto3"
 
 var (
 	file_pkg_events_occurrence_proto_rawDescOnce sync.Once
@@ -1609,55 +2196,70 @@ func file_pkg_events_occurrence_proto_rawDescGZIP() []byte {
 	return file_pkg_events_occurrence_proto_rawDescData
 }
 
-var file_pkg_events_occurrence_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_pkg_events_occurrence_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_pkg_events_occurrence_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
+var file_pkg_events_occurrence_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_pkg_events_occurrence_proto_goTypes = []any{
-	(Kind)(0),                     // 0: stackyard.events.v1.Kind
-	(Cause)(0),                    // 1: stackyard.events.v1.Cause
-	(StackEnd)(0),                 // 2: stackyard.events.v1.StackEnd
-	(FoundBy)(0),                  // 3: stackyard.events.v1.FoundBy
-	(SymbolLevel)(0),              // 4: stackyard.events.v1.SymbolLevel
-	(*Occurrence)(nil),            // 5: stackyard.events.v1.Occurrence
-	(*Origin)(nil),                // 6: stackyard.events.v1.Origin
-	(*Process)(nil),               // 7: stackyard.events.v1.Process
-	(*Signal)(nil),                // 8: stackyard.events.v1.Signal
-	(*Stack)(nil),                 // 9: stackyard.events.v1.Stack
-	(*Thread)(nil),                // 10: stackyard.events.v1.Thread
-	(*Frame)(nil),                 // 11: stackyard.events.v1.Frame
-	(*Module)(nil),                // 12: stackyard.events.v1.Module
-	(*Segment)(nil),               // 13: stackyard.events.v1.Segment
-	(*Location)(nil),              // 14: stackyard.events.v1.Location
-	(*Region)(nil),                // 15: stackyard.events.v1.Region
-	nil,                           // 16: stackyard.events.v1.Occurrence.RegistersEntry
-	nil,                           // 17: stackyard.events.v1.Origin.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(Source)(0),                   // 0: stackyard.events.v1.Source
+	(Kind)(0),                     // 1: stackyard.events.v1.Kind
+	(Cause)(0),                    // 2: stackyard.events.v1.Cause
+	(Role)(0),                     // 3: stackyard.events.v1.Role
+	(AccessType)(0),               // 4: stackyard.events.v1.AccessType
+	(StackEnd)(0),                 // 5: stackyard.events.v1.StackEnd
+	(FoundBy)(0),                  // 6: stackyard.events.v1.FoundBy
+	(SymbolLevel)(0),              // 7: stackyard.events.v1.SymbolLevel
+	(Storage)(0),                  // 8: stackyard.events.v1.Storage
+	(*Occurrence)(nil),            // 9: stackyard.events.v1.Occurrence
+	(*Origin)(nil),                // 10: stackyard.events.v1.Origin
+	(*Process)(nil),               // 11: stackyard.events.v1.Process
+	(*Signal)(nil),                // 12: stackyard.events.v1.Signal
+	(*Stack)(nil),                 // 13: stackyard.events.v1.Stack
+	(*Access)(nil),                // 14: stackyard.events.v1.Access
+	(*Index)(nil),                 // 15: stackyard.events.v1.Index
+	(*Thread)(nil),                // 16: stackyard.events.v1.Thread
+	(*Frame)(nil),                 // 17: stackyard.events.v1.Frame
+	(*Module)(nil),                // 18: stackyard.events.v1.Module
+	(*Segment)(nil),               // 19: stackyard.events.v1.Segment
+	(*Location)(nil),              // 20: stackyard.events.v1.Location
+	(*Region)(nil),                // 21: stackyard.events.v1.Region
+	nil,                           // 22: stackyard.events.v1.Occurrence.RegistersEntry
+	nil,                           // 23: stackyard.events.v1.Origin.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
 }
 var file_pkg_events_occurrence_proto_depIdxs = []int32{
-	18, // 0: stackyard.events.v1.Occurrence.time:type_name -> google.protobuf.Timestamp
-	6,  // 1: stackyard.events.v1.Occurrence.origin:type_name -> stackyard.events.v1.Origin
-	0,  // 2: stackyard.events.v1.Occurrence.kind:type_name -> stackyard.events.v1.Kind
-	1,  // 3: stackyard.events.v1.Occurrence.cause:type_name -> stackyard.events.v1.Cause
-	7,  // 4: stackyard.events.v1.Occurrence.process:type_name -> stackyard.events.v1.Process
-	8,  // 5: stackyard.events.v1.Occurrence.signal:type_name -> stackyard.events.v1.Signal
-	16, // 6: stackyard.events.v1.Occurrence.registers:type_name -> stackyard.events.v1.Occurrence.RegistersEntry
-	9,  // 7: stackyard.events.v1.Occurrence.stacks:type_name -> stackyard.events.v1.Stack
-	12, // 8: stackyard.events.v1.Occurrence.modules:type_name -> stackyard.events.v1.Module
-	14, // 9: stackyard.events.v1.Occurrence.location:type_name -> stackyard.events.v1.Location
-	15, // 10: stackyard.events.v1.Occurrence.region:type_name -> stackyard.events.v1.Region
-	17, // 11: stackyard.events.v1.Origin.labels:type_name -> stackyard.events.v1.Origin.LabelsEntry
-	11, // 12: stackyard.events.v1.Stack.frames:type_name -> stackyard.events.v1.Frame
-	10, // 13: stackyard.events.v1.Stack.thread:type_name -> stackyard.events.v1.Thread
-	2,  // 14: stackyard.events.v1.Stack.end:type_name -> stackyard.events.v1.StackEnd
-	10, // 15: stackyard.events.v1.Stack.identical_threads:type_name -> stackyard.events.v1.Thread
-	3,  // 16: stackyard.events.v1.Frame.found_by:type_name -> stackyard.events.v1.FoundBy
-	13, // 17: stackyard.events.v1.Module.segments:type_name -> stackyard.events.v1.Segment
-	18, // 18: stackyard.events.v1.Module.modified:type_name -> google.protobuf.Timestamp
-	4,  // 19: stackyard.events.v1.Module.symbols:type_name -> stackyard.events.v1.SymbolLevel
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	24, // 0: stackyard.events.v1.Occurrence.time:type_name -> google.protobuf.Timestamp
+	10, // 1: stackyard.events.v1.Occurrence.origin:type_name -> stackyard.events.v1.Origin
+	1,  // 2: stackyard.events.v1.Occurrence.kind:type_name -> stackyard.events.v1.Kind
+	2,  // 3: stackyard.events.v1.Occurrence.cause:type_name -> stackyard.events.v1.Cause
+	11, // 4: stackyard.events.v1.Occurrence.process:type_name -> stackyard.events.v1.Process
+	12, // 5: stackyard.events.v1.Occurrence.signal:type_name -> stackyard.events.v1.Signal
+	22, // 6: stackyard.events.v1.Occurrence.registers:type_name -> stackyard.events.v1.Occurrence.RegistersEntry
+	13, // 7: stackyard.events.v1.Occurrence.stacks:type_name -> stackyard.events.v1.Stack
+	18, // 8: stackyard.events.v1.Occurrence.modules:type_name -> stackyard.events.v1.Module
+	20, // 9: stackyard.events.v1.Occurrence.location:type_name -> stackyard.events.v1.Location
+	21, // 10: stackyard.events.v1.Occurrence.region:type_name -> stackyard.events.v1.Region
+	0,  // 11: stackyard.events.v1.Occurrence.source:type_name -> stackyard.events.v1.Source
+	24, // 12: stackyard.events.v1.Occurrence.read_time:type_name -> google.protobuf.Timestamp
+	17, // 13: stackyard.events.v1.Occurrence.printed_site:type_name -> stackyard.events.v1.Frame
+	23, // 14: stackyard.events.v1.Origin.labels:type_name -> stackyard.events.v1.Origin.LabelsEntry
+	17, // 15: stackyard.events.v1.Stack.frames:type_name -> stackyard.events.v1.Frame
+	16, // 16: stackyard.events.v1.Stack.thread:type_name -> stackyard.events.v1.Thread
+	5,  // 17: stackyard.events.v1.Stack.end:type_name -> stackyard.events.v1.StackEnd
+	16, // 18: stackyard.events.v1.Stack.identical_threads:type_name -> stackyard.events.v1.Thread
+	3,  // 19: stackyard.events.v1.Stack.role:type_name -> stackyard.events.v1.Role
+	14, // 20: stackyard.events.v1.Stack.access:type_name -> stackyard.events.v1.Access
+	4,  // 21: stackyard.events.v1.Access.type:type_name -> stackyard.events.v1.AccessType
+	15, // 22: stackyard.events.v1.Access.block:type_name -> stackyard.events.v1.Index
+	15, // 23: stackyard.events.v1.Access.thread:type_name -> stackyard.events.v1.Index
+	6,  // 24: stackyard.events.v1.Frame.found_by:type_name -> stackyard.events.v1.FoundBy
+	19, // 25: stackyard.events.v1.Module.segments:type_name -> stackyard.events.v1.Segment
+	24, // 26: stackyard.events.v1.Module.modified:type_name -> google.protobuf.Timestamp
+	7,  // 27: stackyard.events.v1.Module.symbols:type_name -> stackyard.events.v1.SymbolLevel
+	8,  // 28: stackyard.events.v1.Location.storage:type_name -> stackyard.events.v1.Storage
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_pkg_events_occurrence_proto_init() }
@@ -1665,13 +2267,14 @@ func file_pkg_events_occurrence_proto_init() {
 	if File_pkg_events_occurrence_proto != nil {
 		return
 	}
+	file_pkg_events_occurrence_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_events_occurrence_proto_rawDesc), len(file_pkg_events_occurrence_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   13,
+			NumEnums:      9,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

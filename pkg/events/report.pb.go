@@ -328,7 +328,15 @@ type Issue struct {
 	// Grouped by address for want of symbols. It is regrouped when they arrive.
 	Provisional bool `protobuf:"varint,11,opt,name=provisional,proto3" json:"provisional,omitempty"`
 	// Issues that became part of this one. Their IDs resolve to it.
-	MergedIds     []string `protobuf:"bytes,12,rep,name=merged_ids,json=mergedIds,proto3" json:"merged_ids,omitempty"`
+	MergedIds []string `protobuf:"bytes,12,rep,name=merged_ids,json=mergedIds,proto3" json:"merged_ids,omitempty"`
+	// When its mute ends. Unset if it has no end.
+	MutedUntil *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=muted_until,json=mutedUntil,proto3" json:"muted_until,omitempty"`
+	// While it is resolved: the releases that it had been seen on, up to 100.
+	ResolvedReleases []string `protobuf:"bytes,14,rep,name=resolved_releases,json=resolvedReleases,proto3" json:"resolved_releases,omitempty"`
+	// The version of the built-in grouping rule that opened it.
+	RuleVersion uint32 `protobuf:"varint,15,opt,name=rule_version,json=ruleVersion,proto3" json:"rule_version,omitempty"`
+	// Set by `issues show` alone.
+	Breakdown     *Breakdown `protobuf:"bytes,16,opt,name=breakdown,proto3" json:"breakdown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -447,6 +455,364 @@ func (x *Issue) GetMergedIds() []string {
 	return nil
 }
 
+func (x *Issue) GetMutedUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MutedUntil
+	}
+	return nil
+}
+
+func (x *Issue) GetResolvedReleases() []string {
+	if x != nil {
+		return x.ResolvedReleases
+	}
+	return nil
+}
+
+func (x *Issue) GetRuleVersion() uint32 {
+	if x != nil {
+		return x.RuleVersion
+	}
+	return 0
+}
+
+func (x *Issue) GetBreakdown() *Breakdown {
+	if x != nil {
+		return x.Breakdown
+	}
+	return nil
+}
+
+// Breakdown is an issue's count, split in several ways. Each list of tallies
+// has the 50 largest, largest first.
+type Breakdown struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first, without the empty ones. An hour each for the issue's last
+	// 14 days, and a UTC day each for the 1,000 before.
+	Periods  []*Period `protobuf:"bytes,1,rep,name=periods,proto3" json:"periods,omitempty"`
+	Nodes    []*Tally  `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Releases []*Tally  `protobuf:"bytes,3,rep,name=releases,proto3" json:"releases,omitempty"`
+	// Each value is key=value.
+	Labels []*Tally `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty"`
+	// The functions that called the culprit.
+	Callers []*Tally `protobuf:"bytes,5,rep,name=callers,proto3" json:"callers,omitempty"`
+	// The culprit's lines, or addresses where it has none. A race's are pairs.
+	Sites []*Tally `protobuf:"bytes,6,rep,name=sites,proto3" json:"sites,omitempty"`
+	// The issues of other services that have the same culprit.
+	Relatives     []*Relative `protobuf:"bytes,7,rep,name=relatives,proto3" json:"relatives,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Breakdown) Reset() {
+	*x = Breakdown{}
+	mi := &file_pkg_events_report_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Breakdown) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Breakdown) ProtoMessage() {}
+
+func (x *Breakdown) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_report_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Breakdown.ProtoReflect.Descriptor instead.
+func (*Breakdown) Descriptor() ([]byte, []int) {
+	return file_pkg_events_report_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Breakdown) GetPeriods() []*Period {
+	if x != nil {
+		return x.Periods
+	}
+	return nil
+}
+
+func (x *Breakdown) GetNodes() []*Tally {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Breakdown) GetReleases() []*Tally {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
+func (x *Breakdown) GetLabels() []*Tally {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Breakdown) GetCallers() []*Tally {
+	if x != nil {
+		return x.Callers
+	}
+	return nil
+}
+
+func (x *Breakdown) GetSites() []*Tally {
+	if x != nil {
+		return x.Sites
+	}
+	return nil
+}
+
+func (x *Breakdown) GetRelatives() []*Relative {
+	if x != nil {
+		return x.Relatives
+	}
+	return nil
+}
+
+// Tally counts the occurrences that have a value.
+type Tally struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         string                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_pkg_events_report_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_report_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_pkg_events_report_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Tally) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Tally) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// Period counts the occurrences of a span of time.
+type Period struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	Seconds       uint32                 `protobuf:"varint,2,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	Count         uint64                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Period) Reset() {
+	*x = Period{}
+	mi := &file_pkg_events_report_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Period) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Period) ProtoMessage() {}
+
+func (x *Period) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_report_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Period.ProtoReflect.Descriptor instead.
+func (*Period) Descriptor() ([]byte, []int) {
+	return file_pkg_events_report_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Period) GetStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *Period) GetSeconds() uint32 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+func (x *Period) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// Relative is another service's issue.
+type Relative struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       string                 `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	IssueId       string                 `protobuf:"bytes,2,opt,name=issue_id,json=issueId,proto3" json:"issue_id,omitempty"`
+	Count         uint64                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Relative) Reset() {
+	*x = Relative{}
+	mi := &file_pkg_events_report_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Relative) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Relative) ProtoMessage() {}
+
+func (x *Relative) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_report_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Relative.ProtoReflect.Descriptor instead.
+func (*Relative) Descriptor() ([]byte, []int) {
+	return file_pkg_events_report_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Relative) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *Relative) GetIssueId() string {
+	if x != nil {
+		return x.IssueId
+	}
+	return ""
+}
+
+func (x *Relative) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+// Helper names functions that are never blamed: a line of `issues helpers list`.
+type Helper struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A function's name without arguments, in which * stands for any text.
+	Pattern string `protobuf:"bytes,1,opt,name=pattern,proto3" json:"pattern,omitempty"`
+	// Empty for all services.
+	Service       string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Helper) Reset() {
+	*x = Helper{}
+	mi := &file_pkg_events_report_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Helper) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Helper) ProtoMessage() {}
+
+func (x *Helper) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_report_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Helper.ProtoReflect.Descriptor instead.
+func (*Helper) Descriptor() ([]byte, []int) {
+	return file_pkg_events_report_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Helper) GetPattern() string {
+	if x != nil {
+		return x.Pattern
+	}
+	return ""
+}
+
+func (x *Helper) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
 var File_pkg_events_report_proto protoreflect.FileDescriptor
 
 const file_pkg_events_report_proto_rawDesc = "" +
@@ -463,7 +829,7 @@ const file_pkg_events_report_proto_rawDesc = "" +
 	"\x04time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04time\">\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12 \n" +
-	"\vcredentials\x18\x02 \x01(\tR\vcredentials\"\xc6\x03\n" +
+	"\vcredentials\x18\x02 \x01(\tR\vcredentials\"\x91\x05\n" +
 	"\x05Issue\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12-\n" +
@@ -479,7 +845,34 @@ const file_pkg_events_report_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\blastSeen\x12 \n" +
 	"\vprovisional\x18\v \x01(\bR\vprovisional\x12\x1d\n" +
 	"\n" +
-	"merged_ids\x18\f \x03(\tR\tmergedIds*\xe5\x01\n" +
+	"merged_ids\x18\f \x03(\tR\tmergedIds\x12;\n" +
+	"\vmuted_until\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"mutedUntil\x12+\n" +
+	"\x11resolved_releases\x18\x0e \x03(\tR\x10resolvedReleases\x12!\n" +
+	"\frule_version\x18\x0f \x01(\rR\vruleVersion\x12<\n" +
+	"\tbreakdown\x18\x10 \x01(\v2\x1e.stackyard.events.v1.BreakdownR\tbreakdown\"\x85\x03\n" +
+	"\tBreakdown\x125\n" +
+	"\aperiods\x18\x01 \x03(\v2\x1b.stackyard.events.v1.PeriodR\aperiods\x120\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x1a.stackyard.events.v1.TallyR\x05nodes\x126\n" +
+	"\breleases\x18\x03 \x03(\v2\x1a.stackyard.events.v1.TallyR\breleases\x122\n" +
+	"\x06labels\x18\x04 \x03(\v2\x1a.stackyard.events.v1.TallyR\x06labels\x124\n" +
+	"\acallers\x18\x05 \x03(\v2\x1a.stackyard.events.v1.TallyR\acallers\x120\n" +
+	"\x05sites\x18\x06 \x03(\v2\x1a.stackyard.events.v1.TallyR\x05sites\x12;\n" +
+	"\trelatives\x18\a \x03(\v2\x1d.stackyard.events.v1.RelativeR\trelatives\"3\n" +
+	"\x05Tally\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\tR\x05value\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"j\n" +
+	"\x06Period\x120\n" +
+	"\x05start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12\x18\n" +
+	"\aseconds\x18\x02 \x01(\rR\aseconds\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x04R\x05count\"U\n" +
+	"\bRelative\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x19\n" +
+	"\bissue_id\x18\x02 \x01(\tR\aissueId\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x04R\x05count\"<\n" +
+	"\x06Helper\x12\x18\n" +
+	"\apattern\x18\x01 \x01(\tR\apattern\x12\x18\n" +
+	"\aservice\x18\x02 \x01(\tR\aservice*\xe5\x01\n" +
 	"\x06Change\x12\x16\n" +
 	"\x12CHANGE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -514,32 +907,47 @@ func file_pkg_events_report_proto_rawDescGZIP() []byte {
 }
 
 var file_pkg_events_report_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_pkg_events_report_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_pkg_events_report_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_pkg_events_report_proto_goTypes = []any{
 	(Change)(0),                   // 0: stackyard.events.v1.Change
 	(State)(0),                    // 1: stackyard.events.v1.State
 	(*Report)(nil),                // 2: stackyard.events.v1.Report
 	(*Endpoint)(nil),              // 3: stackyard.events.v1.Endpoint
 	(*Issue)(nil),                 // 4: stackyard.events.v1.Issue
-	(Kind)(0),                     // 5: stackyard.events.v1.Kind
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(*Occurrence)(nil),            // 7: stackyard.events.v1.Occurrence
+	(*Breakdown)(nil),             // 5: stackyard.events.v1.Breakdown
+	(*Tally)(nil),                 // 6: stackyard.events.v1.Tally
+	(*Period)(nil),                // 7: stackyard.events.v1.Period
+	(*Relative)(nil),              // 8: stackyard.events.v1.Relative
+	(*Helper)(nil),                // 9: stackyard.events.v1.Helper
+	(Kind)(0),                     // 10: stackyard.events.v1.Kind
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*Occurrence)(nil),            // 12: stackyard.events.v1.Occurrence
 }
 var file_pkg_events_report_proto_depIdxs = []int32{
-	5, // 0: stackyard.events.v1.Report.kind:type_name -> stackyard.events.v1.Kind
-	0, // 1: stackyard.events.v1.Report.change:type_name -> stackyard.events.v1.Change
-	4, // 2: stackyard.events.v1.Report.issue:type_name -> stackyard.events.v1.Issue
-	6, // 3: stackyard.events.v1.Report.time:type_name -> google.protobuf.Timestamp
-	5, // 4: stackyard.events.v1.Issue.kind:type_name -> stackyard.events.v1.Kind
-	1, // 5: stackyard.events.v1.Issue.state:type_name -> stackyard.events.v1.State
-	7, // 6: stackyard.events.v1.Issue.latest:type_name -> stackyard.events.v1.Occurrence
-	6, // 7: stackyard.events.v1.Issue.first_seen:type_name -> google.protobuf.Timestamp
-	6, // 8: stackyard.events.v1.Issue.last_seen:type_name -> google.protobuf.Timestamp
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	10, // 0: stackyard.events.v1.Report.kind:type_name -> stackyard.events.v1.Kind
+	0,  // 1: stackyard.events.v1.Report.change:type_name -> stackyard.events.v1.Change
+	4,  // 2: stackyard.events.v1.Report.issue:type_name -> stackyard.events.v1.Issue
+	11, // 3: stackyard.events.v1.Report.time:type_name -> google.protobuf.Timestamp
+	10, // 4: stackyard.events.v1.Issue.kind:type_name -> stackyard.events.v1.Kind
+	1,  // 5: stackyard.events.v1.Issue.state:type_name -> stackyard.events.v1.State
+	12, // 6: stackyard.events.v1.Issue.latest:type_name -> stackyard.events.v1.Occurrence
+	11, // 7: stackyard.events.v1.Issue.first_seen:type_name -> google.protobuf.Timestamp
+	11, // 8: stackyard.events.v1.Issue.last_seen:type_name -> google.protobuf.Timestamp
+	11, // 9: stackyard.events.v1.Issue.muted_until:type_name -> google.protobuf.Timestamp
+	5,  // 10: stackyard.events.v1.Issue.breakdown:type_name -> stackyard.events.v1.Breakdown
+	7,  // 11: stackyard.events.v1.Breakdown.periods:type_name -> stackyard.events.v1.Period
+	6,  // 12: stackyard.events.v1.Breakdown.nodes:type_name -> stackyard.events.v1.Tally
+	6,  // 13: stackyard.events.v1.Breakdown.releases:type_name -> stackyard.events.v1.Tally
+	6,  // 14: stackyard.events.v1.Breakdown.labels:type_name -> stackyard.events.v1.Tally
+	6,  // 15: stackyard.events.v1.Breakdown.callers:type_name -> stackyard.events.v1.Tally
+	6,  // 16: stackyard.events.v1.Breakdown.sites:type_name -> stackyard.events.v1.Tally
+	8,  // 17: stackyard.events.v1.Breakdown.relatives:type_name -> stackyard.events.v1.Relative
+	11, // 18: stackyard.events.v1.Period.start:type_name -> google.protobuf.Timestamp
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_pkg_events_report_proto_init() }
@@ -554,7 +962,7 @@ func file_pkg_events_report_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_events_report_proto_rawDesc), len(file_pkg_events_report_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   3,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

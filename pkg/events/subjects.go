@@ -1,5 +1,6 @@
 // Package events is Stackyard's public API: its messages, the subjects that
-// reports are published on, and a client that subscribes to them.
+// reports are published on, a client that subscribes to them, and a way to
+// publish one's own findings.
 package events
 
 import (

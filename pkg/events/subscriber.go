@@ -3,6 +3,7 @@ package events
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -35,6 +36,10 @@ type Subscription struct {
 	Filter Filter
 	// FromStart also delivers the stored reports. By default only later ones are.
 	FromStart bool
+	// Durable, if set, is a name under which the server remembers what has been
+	// handled. A later subscription of that name goes on from there, so each
+	// report is handled at least once. Several at a time share the reports.
+	Durable string
 
 	// next is the stream sequence to go on from, once that is known.
 	next uint64
@@ -60,10 +65,17 @@ func (s *Subscription) Receive(ctx context.Context, nc *nats.Conn, handle func(*
 		}
 		report := &Report{}
 		if err := proto.Unmarshal(msg.Data(), report); err != nil {
-			s.next = meta.Sequence.Stream + 1
+			if s.next = meta.Sequence.Stream + 1; s.Durable != "" {
+				err = errors.Join(err, msg.Term())
+			}
 			return fmt.Errorf("message %d on %s is no report: %w", meta.Sequence.Stream, msg.Subject(), err)
 		}
-		if err := handle(report); err != nil {
+		if s.Durable != "" {
+			err = acknowledged(ctx, msg, func() error { return handle(report) })
+		} else {
+			err = handle(report)
+		}
+		if err != nil {
 			return err
 		}
 		s.next = meta.Sequence.Stream + 1
@@ -78,6 +90,9 @@ func (s *Subscription) open(ctx context.Context, nc *nats.Conn) (jetstream.Messa
 	stream, err := js.Stream(ctx, ReportStream)
 	if err != nil {
 		return nil, err
+	}
+	if s.Durable != "" {
+		return s.openDurable(ctx, stream)
 	}
 	if s.next == 0 && !s.FromStart {
 		s.next = stream.CachedInfo().State.LastSeq + 1

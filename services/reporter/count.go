@@ -10,38 +10,44 @@ import (
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
-	"github.com/stackyard/stackyard/services/reporter/grouping"
 )
 
 // tracker applies one log entry. Like all that it calls, it reads no clock and
 // asks no service.
-type tracker struct{ *fold.Tx }
+type tracker struct {
+	*fold.Tx
+	rule *wire.Rule
+}
 
 func apply(tx *fold.Tx, data []byte) {
-	t, entry := tracker{tx}, &wire.LogEntry{}
+	t, entry := tracker{tx, readRule(&tx.Reader)}, &wire.LogEntry{}
 	if proto.Unmarshal(data, entry) != nil {
 		t.Lose("log entries that could not be decoded")
 		return
 	}
+	// First, so that an occurrence finds a mute ended that has run out.
+	t.sendDue()
 	for _, s := range entry.GetOccurrences() {
 		if wire.Check(s.GetOccurrence()) != nil {
 			t.Lose("occurrences without an ID, a time, a kind or a service")
 		} else if s.GetRevision() {
 			t.revise(s)
-		} else if o := s.GetOccurrence(); t.Admit(o.GetId(), o.GetTime().AsTime()) {
+		} else if o := s.GetOccurrence(); t.Admit(o.GetId(), wire.Taken(o)) {
 			t.count(s)
 		}
 	}
 	if file := entry.GetStoredFile(); file != nil {
 		t.noteStored(file)
 	}
-	t.sendDueUpdates()
+	if c := entry.GetCommand(); c != nil && t.Admit(c.GetId(), t.Time) {
+		t.SetReceipt(c.GetId(), &ReceiptRecord{Sequence: t.Sequence, Outcome: t.obey(c)})
+	}
 }
 
 // count adds an occurrence to its variant and its issue.
 func (t tracker) count(s *wire.Symbolized) {
 	o := s.GetOccurrence()
-	name, stale := wire.Fingerprint(o), t.isStale(s)
+	name, stale := variantName(o, t.rule), t.isStale(s)
 	if stale {
 		t.requestRevision(o)
 	}
@@ -49,33 +55,45 @@ func (t tracker) count(s *wire.Symbolized) {
 	if t.Get(variantPrefix+name, variant) {
 		t.adopt(name, variant, s)
 	} else {
-		variant.Issue = grouping.Issue(o)
+		filing := file(t.rule, o)
+		variant.Issue, variant.NamedFacets = filing.Issue, namedFacets(filing)
 		if stale {
 			// Its names were overtaken on the way here. It must not reopen what they merged.
-			variant.Issue.Id = resolveAlias(&t.Reader, variant.Issue.Id)
+			variant.Issue.Id = follow(&t.Reader, variant.Issue.Id, aliasPrefix)
 		}
 		t.keepSample(name, variant, s)
-		t.SetBytes(memberPrefix+variant.Issue.Id+"/"+name, nil)
+		t.linkStackless(filing.StacklessID, variant.Issue.Id)
+		t.makeRoom(variant.Issue.Id)
+		t.SetNumber(memberPrefix+variant.Issue.Id+"/"+name, t.Sequence)
 	}
-	n := max(o.GetCount(), 1)
+	record, known := t.openIssue(variant.Issue)
+	regressed := record.Issue.State == events.State_STATE_RESOLVED && !t.hasSeen(record, o.GetOrigin().GetRelease())
+
+	n, before := max(o.GetCount(), 1), record.Issue.Count
 	accumulate(variant.Issue, n, o.GetTime(), o.GetTime())
 	t.Set(variantPrefix+name, variant)
-	for _, facet := range facets(o.GetOrigin()) {
+	for _, facet := range slices.Concat(occurrenceFacets(o), variant.NamedFacets) {
 		t.Add(tallyPrefix+name+"/"+facet, n)
 	}
-
-	record, existed := t.openIssue(variant.Issue)
-	before := record.Issue.Count
 	record.add(name, variant.Issue, n)
+	spiked := record.noteRate(o.GetTime().AsTime(), n, t.Time)
+
+	receipt := &ReceiptRecord{Variant: name, Group: variant.Issue.Id, Sequence: t.Sequence, Change: events.Change_CHANGE_UPDATED, ReadTime: o.GetReadTime()}
 	switch {
-	case !existed:
-		t.report(record, events.Change_CHANGE_NEW)
-	case magnitude(record.Issue.Count) > magnitude(before):
+	case !known:
+		receipt.Change = events.Change_CHANGE_NEW
+		t.report(record, receipt.Change)
+	case regressed:
+		receipt.Change = events.Change_CHANGE_REGRESSED
+		t.reopen(record, receipt.Change)
+	case spiked:
+		t.report(record, events.Change_CHANGE_SPIKING)
+	case before == 0, magnitude(record.Issue.Count) > magnitude(before):
 		t.report(record, events.Change_CHANGE_UPDATED)
 	default:
 		t.scheduleUpdate(record)
 	}
-	t.SetReceipt(o.GetId(), &ReceiptRecord{Variant: name, Sequence: t.Sequence, OpenedIssue: !existed})
+	t.SetReceipt(o.GetId(), receipt)
 }
 
 func accumulate(issue *events.Issue, n uint64, first, last *timestamppb.Timestamp) {
@@ -97,35 +115,49 @@ func (r *IssueRecord) add(name string, variant *events.Issue, n uint64) {
 	accumulate(issue, n, variant.FirstSeen, variant.LastSeen)
 }
 
-// openIssue returns the record of a variant's issue, or a new one.
-func (t tracker) openIssue(variant *events.Issue) (record *IssueRecord, existed bool) {
-	record = &IssueRecord{}
-	if t.Get(issuePrefix+variant.Id, record) {
+// recount sums an issue's variants anew.
+func (t tracker) recount(record *IssueRecord) {
+	record.Issue.Count = 0
+	for _, name := range variantsIn(&t.Reader, record.Issue.Id) {
+		if variant := (&VariantRecord{}); t.Get(variantPrefix+name, variant) {
+			record.add(name, variant.Issue, variant.Issue.Count)
+		}
+	}
+}
+
+// openIssue returns the record of a variant's issue, or a new one. known says
+// whether subscribers have been told of its bug.
+func (t tracker) openIssue(variant *events.Issue) (record *IssueRecord, known bool) {
+	id := follow(&t.Reader, variant.Id, joinedPrefix)
+	if record = readIssue(&t.Reader, id); record != nil {
 		return record, true
 	}
 	// An ID that was merged away is its own issue again once a stack groups to it.
-	if into := resolveAlias(&t.Reader, variant.Id); into != variant.Id && t.Get(issuePrefix+into, record) {
-		record.Issue.MergedIds = slices.DeleteFunc(record.Issue.MergedIds, func(id string) bool { return id == variant.Id })
-		t.Set(issuePrefix+into, record)
-		t.Delete(aliasPrefix + variant.Id)
+	t.Delete(aliasPrefix + id)
+	record = &IssueRecord{Issue: &events.Issue{Id: id, Service: variant.Service, Kind: variant.Kind, State: variant.State, RuleVersion: variant.RuleVersion}}
+	if earlier, ok := t.Bytes(heirPrefix + id); ok {
+		t.Delete(heirPrefix + id)
+		if from := readIssue(&t.Reader, issueID(&t.Reader, string(earlier))); from != nil {
+			record.inherit(from)
+			return record, true
+		}
 	}
-	return &IssueRecord{Issue: &events.Issue{Id: variant.Id, Service: variant.Service, Kind: variant.Kind, State: variant.State}}, false
+	return record, false
 }
 
-// resolveAlias follows merges. They cannot loop, as each leads to an issue that then has no alias.
-func resolveAlias(r *store.Reader, id string) string {
-	for {
-		into, merged := r.Bytes(aliasPrefix + id)
-		if !merged {
-			return id
-		}
-		id = string(into)
+// readIssue returns nil if there is none.
+func readIssue(r *store.Reader, id string) *IssueRecord {
+	if record := (&IssueRecord{}); r.Get(issuePrefix+id, record) {
+		return record
 	}
+	return nil
 }
 
 // withLatest returns the issue as users see it.
 func withLatest(r *store.Reader, record *IssueRecord) *events.Issue {
 	issue := proto.CloneOf(record.GetIssue())
+	// An ID that was merged away may have become another issue's since.
+	issue.MergedIds = slices.DeleteFunc(issue.MergedIds, func(id string) bool { return id == issue.Id || issueID(r, id) != issue.Id })
 	issue.Latest = &events.Occurrence{}
 	r.Get(samplePrefix+record.GetLatestVariant(), issue.Latest)
 	return issue

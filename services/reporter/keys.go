@@ -1,25 +1,43 @@
 package reporter
 
-import "github.com/stackyard/stackyard/pkg/events"
+import (
+	"fmt"
+	"time"
+
+	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/reporter/grouping"
+)
 
 // formatVersion is that of the keys below and of records.proto.
 const formatVersion = 1
 
-// The store's keys. A variant is named by its wire.Fingerprint.
+// Counts are kept at three levels. A variant is one raw stack. A group is the
+// variants that have one grouping key, and its ID is the hash of that key. An
+// issue is a group, with those that were joined to it.
 const (
 	// issue/ID: IssueRecord
 	issuePrefix = "issue/"
-	// alias/ID: the ID of the issue that it was merged into
+	// alias/ID: the group that took the last variant of the issue that had this ID
 	aliasPrefix = "alias/"
-	// due/TIME/ID: an issue that subscribers are behind on
+	// joined/GROUP: the group that it was joined to
+	joinedPrefix = "joined/"
+	// part/GROUP/GROUP: the same, the other way round
+	partPrefix = "part/"
+	// apart/GROUP: a user took it out of an issue, so nothing but a user joins it again
+	apartPrefix = "apart/"
+	// heir/GROUP: the group that held its stacks under an earlier rule
+	heirPrefix = "heir/"
+	// due/TIME/ID: an issue that subscribers are behind on, or whose mute ends
 	duePrefix = "due/"
-	// member/ID/VARIANT
+	// member/GROUP/VARIANT: the log entry at which the variant joined
 	memberPrefix = "member/"
 	// variant/VARIANT: VariantRecord
 	variantPrefix = "variant/"
 	// sample/VARIANT: its latest Occurrence
 	samplePrefix = "sample/"
-	// tally/VARIANT/FACET: how many of its occurrences had that node, release or label
+	// tally/VARIANT/FACET: how many of its occurrences had that facet
 	tallyPrefix = "tally/"
 	// await/FILE-ID/VARIANT: the Awaited of a variant that a file of that ID would improve
 	awaitPrefix = "await/"
@@ -27,19 +45,58 @@ const (
 	storedPrefix = "stored/"
 	// wanted/MODULE-ID/SERVICE: ModuleSymbols of a module that lacks lines
 	wantedPrefix = "wanted/"
+	// rule: wire.Rule
+	ruleKey = "rule"
 )
 
-// facets returns the tally keys of an origin's set fields.
-func facets(o *events.Origin) []string {
+// A facet is one of these, and a value.
+const (
+	nodeFacet    = "node/"
+	releaseFacet = "release/"
+	labelFacet   = "label/"
+	hourFacet    = "hour/"
+	siteFacet    = "site/"
+	callerFacet  = "caller/"
+)
+
+// variantsOf begins the names of a raw stack's variants. It has one for each
+// generation of the rule, so that a change of the rule moves no count.
+func variantsOf(o *events.Occurrence) string { return wire.Fingerprint(o) + "@" }
+
+func variantName(o *events.Occurrence, rule *wire.Rule) string {
+	return fmt.Sprint(variantsOf(o), rule.GetGeneration())
+}
+
+// originFacets returns those of an origin's set fields.
+func originFacets(o *events.Origin) []string {
 	var keys []string
 	if o.GetNode() != "" {
-		keys = append(keys, "node/"+o.GetNode())
+		keys = append(keys, nodeFacet+o.GetNode())
 	}
 	if o.GetRelease() != "" {
-		keys = append(keys, "release/"+o.GetRelease())
+		keys = append(keys, releaseFacet+o.GetRelease())
 	}
 	for key, value := range o.GetLabels() {
-		keys = append(keys, "label/"+events.ServiceToken(key)+"/"+value)
+		keys = append(keys, labelFacet+key+"="+value)
+	}
+	return keys
+}
+
+func occurrenceFacets(o *events.Occurrence) []string {
+	keys := append(originFacets(o.GetOrigin()), hourFacet+fold.TimeKey(o.GetTime().AsTime().Truncate(time.Hour)))
+	if o.GetOrigin().GetRelease() == "" {
+		keys = append(keys, releaseFacet)
+	}
+	return keys
+}
+
+func namedFacets(filing grouping.Filing) []string {
+	var keys []string
+	if filing.Site != "" {
+		keys = append(keys, siteFacet+filing.Site)
+	}
+	for _, caller := range filing.Callers {
+		keys = append(keys, callerFacet+caller)
 	}
 	return keys
 }

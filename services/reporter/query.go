@@ -2,19 +2,14 @@ package reporter
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"strings"
-	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
-	"github.com/stackyard/stackyard/services/reporter/grouping"
 )
 
 func (p *partition) issues(_ context.Context, q *wire.IssueQuery) (*wire.IssuePage, error) {
@@ -26,7 +21,13 @@ func (p *partition) issues(_ context.Context, q *wire.IssueQuery) (*wire.IssuePa
 			if !matches(r, record.GetIssue(), q) {
 				continue
 			}
-			issue := withLatest(r, record)
+			issue := record.GetIssue()
+			if !q.GetBrief() {
+				issue = withLatest(r, record)
+			}
+			if q.GetBreakdown() {
+				issue.Breakdown = breakdown(r, issue)
+			}
 			if page.More = !size.Admit(issue); page.More {
 				return
 			}
@@ -47,9 +48,9 @@ func candidates(r *store.Reader, q *wire.IssueQuery) iter.Seq[*IssueRecord] {
 			return
 		}
 		var ids []string
-		for _, prefix := range []string{issuePrefix, aliasPrefix} {
+		for _, prefix := range []string{issuePrefix, aliasPrefix, joinedPrefix} {
 			for rest := range r.Scan(prefix + q.GetIdPrefix()) {
-				ids = append(ids, resolveAlias(r, q.GetIdPrefix()+rest))
+				ids = append(ids, issueID(r, q.GetIdPrefix()+rest))
 			}
 		}
 		slices.Sort(ids)
@@ -64,15 +65,16 @@ func candidates(r *store.Reader, q *wire.IssueQuery) iter.Seq[*IssueRecord] {
 func matches(r *store.Reader, issue *events.Issue, q *wire.IssueQuery) bool {
 	switch service := q.GetOrigin().GetService(); {
 	case service != "" && service != issue.GetService(),
+		q.GetCulprit() != "" && q.GetCulprit() != issue.GetCulprit(),
 		q.GetState() != events.State_STATE_UNSPECIFIED && q.GetState() != issue.GetState(),
 		q.GetSince() != nil && issue.GetLastSeen().AsTime().Before(q.GetSince().AsTime()):
 		return false
 	}
-	missing := facets(q.GetOrigin())
+	missing := originFacets(q.GetOrigin())
 	if len(missing) == 0 {
 		return true
 	}
-	for variant := range r.Scan(memberPrefix + issue.GetId() + "/") {
+	for _, variant := range variantsIn(r, issue.GetId()) {
 		missing = slices.DeleteFunc(missing, func(facet string) bool { return r.Number(tallyPrefix+variant+"/"+facet) > 0 })
 	}
 	return len(missing) == 0
@@ -102,45 +104,7 @@ func (p *partition) progress(ctx context.Context, _ *wire.Progress) (*wire.Progr
 	return &wire.Progress{}, p.fold.CatchUp(ctx)
 }
 
-// maxReceiptWait ends the wait for an occurrence that never comes.
-const maxReceiptWait = 15 * time.Minute
-
-func (p *partition) receipt(ctx context.Context, q *wire.ReceiptQuery) (*wire.Receipt, error) {
-	ctx, cancel := context.WithTimeout(ctx, maxReceiptWait)
-	defer cancel()
-	counted, receipt := &ReceiptRecord{}, &wire.Receipt{Change: events.Change_CHANGE_UPDATED}
-	var failure error
-	err := p.fold.Wait(ctx, func(done uint64) bool {
-		failure = p.db.View(func(r *store.Reader) {
-			variant, record := &VariantRecord{}, &IssueRecord{}
-			if fold.Receipt(r, q.GetOccurrenceId(), counted) && counted.GetSequence() <= done &&
-				r.Get(variantPrefix+counted.GetVariant(), variant) && r.Get(issuePrefix+variant.GetIssue().GetId(), record) {
-				receipt.Issue = withLatest(r, record)
-			}
-		})
-		return failure != nil || receipt.Issue != nil
-	})
-	if err = errors.Join(err, failure); err != nil {
-		return nil, err
-	}
-	if counted.GetOpenedIssue() {
-		receipt.Change = events.Change_CHANGE_NEW
-	}
-	if receipt.Issue.GetLatest().GetId() != q.GetOccurrenceId() {
-		p.showOccurrence(ctx, receipt.Issue, q.GetOccurrenceId(), counted.GetSequence())
-	}
-	return receipt, nil
-}
-
-// showOccurrence puts an overtaken occurrence in place of the latest, if the log still has it.
-func (p *partition) showOccurrence(ctx context.Context, issue *events.Issue, id string, sequence uint64) {
-	entry := &wire.LogEntry{}
-	if data, err := p.fold.Entry(ctx, sequence); err != nil || proto.Unmarshal(data, entry) != nil {
-		return
-	}
-	for _, s := range entry.GetOccurrences() {
-		if o := s.GetOccurrence(); o.GetId() == id {
-			issue.Title, issue.Latest = grouping.Issue(o).GetTitle(), o
-		}
-	}
+func (p *partition) rule(context.Context, *wire.Rule) (rule *wire.Rule, err error) {
+	err = p.db.View(func(r *store.Reader) { rule = readRule(r) })
+	return rule, err
 }

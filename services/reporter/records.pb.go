@@ -30,11 +30,15 @@ const (
 // variants, so regrouping moves counts whole, and they stay exact.
 type VariantRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The issue that it belongs to, as if it were its only variant.
+	// Its issue, as if it were the only variant and nobody had merged it. The ID is its group's.
 	Issue *events.Issue `protobuf:"bytes,1,opt,name=issue,proto3" json:"issue,omitempty"`
 	// How good its names are, and which files would improve them.
-	SymbolRank    uint32          `protobuf:"varint,2,opt,name=symbol_rank,json=symbolRank,proto3" json:"symbol_rank,omitempty"`
-	Awaited       []*wire.Awaited `protobuf:"bytes,3,rep,name=awaited,proto3" json:"awaited,omitempty"`
+	SymbolRank uint32          `protobuf:"varint,2,opt,name=symbol_rank,json=symbolRank,proto3" json:"symbol_rank,omitempty"`
+	Awaited    []*wire.Awaited `protobuf:"bytes,3,rep,name=awaited,proto3" json:"awaited,omitempty"`
+	// The tally keys that come from its names.
+	NamedFacets []string `protobuf:"bytes,4,rep,name=named_facets,json=namedFacets,proto3" json:"named_facets,omitempty"`
+	// The part of its count that it took over from variants that were dropped.
+	Absorbed      uint64 `protobuf:"varint,5,opt,name=absorbed,proto3" json:"absorbed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -90,6 +94,20 @@ func (x *VariantRecord) GetAwaited() []*wire.Awaited {
 	return nil
 }
 
+func (x *VariantRecord) GetNamedFacets() []string {
+	if x != nil {
+		return x.NamedFacets
+	}
+	return nil
+}
+
+func (x *VariantRecord) GetAbsorbed() uint64 {
+	if x != nil {
+		return x.Absorbed
+	}
+	return 0
+}
+
 // IssueRecord is the sum of an issue's variants, and what subscribers were told.
 type IssueRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -97,10 +115,12 @@ type IssueRecord struct {
 	Issue         *events.Issue          `protobuf:"bytes,1,opt,name=issue,proto3" json:"issue,omitempty"`
 	LatestVariant string                 `protobuf:"bytes,2,opt,name=latest_variant,json=latestVariant,proto3" json:"latest_variant,omitempty"`
 	ReportedAt    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=reported_at,json=reportedAt,proto3" json:"reported_at,omitempty"`
-	// When an `updated` report is next to be sent. Unset if subscribers know all.
+	// When an `updated` report is next to be sent, or a mute ends. Unset if neither.
 	Due *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due,proto3" json:"due,omitempty"`
 	// The `updated` reports since the issue was last quiet.
-	Updates       uint32 `protobuf:"varint,5,opt,name=updates,proto3" json:"updates,omitempty"`
+	Updates       uint32                 `protobuf:"varint,5,opt,name=updates,proto3" json:"updates,omitempty"`
+	ResolvedAt    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=resolved_at,json=resolvedAt,proto3" json:"resolved_at,omitempty"`
+	Rate          *Rate                  `protobuf:"bytes,7,opt,name=rate,proto3" json:"rate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,20 +190,126 @@ func (x *IssueRecord) GetUpdates() uint32 {
 	return 0
 }
 
-// ReceiptRecord is kept with the ID of a counted occurrence.
+func (x *IssueRecord) GetResolvedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ResolvedAt
+	}
+	return nil
+}
+
+func (x *IssueRecord) GetRate() *Rate {
+	if x != nil {
+		return x.Rate
+	}
+	return nil
+}
+
+// Rate is how fast an issue's occurrences come. Times are Unix milliseconds.
+type Rate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The latest occurrences: when each came, and how many it stands for.
+	Times  []int64  `protobuf:"varint,1,rep,packed,name=times,proto3" json:"times,omitempty"`
+	Counts []uint64 `protobuf:"varint,2,rep,packed,name=counts,proto3" json:"counts,omitempty"`
+	// The earlier ones, each weighing less with its age at weighed_at.
+	Weight    float64 `protobuf:"fixed64,3,opt,name=weight,proto3" json:"weight,omitempty"`
+	WeighedAt int64   `protobuf:"varint,4,opt,name=weighed_at,json=weighedAt,proto3" json:"weighed_at,omitempty"`
+	BeganAt   int64   `protobuf:"varint,5,opt,name=began_at,json=beganAt,proto3" json:"began_at,omitempty"`
+	// When a spike was reported that is not over yet, or 0.
+	SpikedAt      int64 `protobuf:"varint,6,opt,name=spiked_at,json=spikedAt,proto3" json:"spiked_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rate) Reset() {
+	*x = Rate{}
+	mi := &file_services_reporter_records_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rate) ProtoMessage() {}
+
+func (x *Rate) ProtoReflect() protoreflect.Message {
+	mi := &file_services_reporter_records_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rate.ProtoReflect.Descriptor instead.
+func (*Rate) Descriptor() ([]byte, []int) {
+	return file_services_reporter_records_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Rate) GetTimes() []int64 {
+	if x != nil {
+		return x.Times
+	}
+	return nil
+}
+
+func (x *Rate) GetCounts() []uint64 {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+func (x *Rate) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Rate) GetWeighedAt() int64 {
+	if x != nil {
+		return x.WeighedAt
+	}
+	return 0
+}
+
+func (x *Rate) GetBeganAt() int64 {
+	if x != nil {
+		return x.BeganAt
+	}
+	return 0
+}
+
+func (x *Rate) GetSpikedAt() int64 {
+	if x != nil {
+		return x.SpikedAt
+	}
+	return 0
+}
+
+// ReceiptRecord is kept with the ID of a counted occurrence, or of a command.
 type ReceiptRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Variant string                 `protobuf:"bytes,1,opt,name=variant,proto3" json:"variant,omitempty"`
-	// The log entry that holds the occurrence.
-	Sequence      uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	OpenedIssue   bool   `protobuf:"varint,3,opt,name=opened_issue,json=openedIssue,proto3" json:"opened_issue,omitempty"`
+	// The log entry that holds it.
+	Sequence uint64        `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Change   events.Change `protobuf:"varint,3,opt,name=change,proto3,enum=stackyard.events.v1.Change" json:"change,omitempty"`
+	// The variant's group then. It stands in for a variant that was dropped.
+	Group         string                 `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	ReadTime      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
+	Outcome       *wire.Outcome          `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReceiptRecord) Reset() {
 	*x = ReceiptRecord{}
-	mi := &file_services_reporter_records_proto_msgTypes[2]
+	mi := &file_services_reporter_records_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +321,7 @@ func (x *ReceiptRecord) String() string {
 func (*ReceiptRecord) ProtoMessage() {}
 
 func (x *ReceiptRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_services_reporter_records_proto_msgTypes[2]
+	mi := &file_services_reporter_records_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +334,7 @@ func (x *ReceiptRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiptRecord.ProtoReflect.Descriptor instead.
 func (*ReceiptRecord) Descriptor() ([]byte, []int) {
-	return file_services_reporter_records_proto_rawDescGZIP(), []int{2}
+	return file_services_reporter_records_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ReceiptRecord) GetVariant() string {
@@ -225,34 +351,71 @@ func (x *ReceiptRecord) GetSequence() uint64 {
 	return 0
 }
 
-func (x *ReceiptRecord) GetOpenedIssue() bool {
+func (x *ReceiptRecord) GetChange() events.Change {
 	if x != nil {
-		return x.OpenedIssue
+		return x.Change
 	}
-	return false
+	return events.Change(0)
+}
+
+func (x *ReceiptRecord) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ReceiptRecord) GetReadTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReadTime
+	}
+	return nil
+}
+
+func (x *ReceiptRecord) GetOutcome() *wire.Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
 }
 
 var File_services_reporter_records_proto protoreflect.FileDescriptor
 
 const file_services_reporter_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1fservices/reporter/records.proto\x12\x15stackyard.reporter.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18internal/wire/wire.proto\x1a\x17pkg/events/report.proto\"\x98\x01\n" +
+	"\x1fservices/reporter/records.proto\x12\x15stackyard.reporter.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18internal/wire/wire.proto\x1a\x17pkg/events/report.proto\"\xd7\x01\n" +
 	"\rVariantRecord\x120\n" +
 	"\x05issue\x18\x01 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x12\x1f\n" +
 	"\vsymbol_rank\x18\x02 \x01(\rR\n" +
 	"symbolRank\x124\n" +
-	"\aawaited\x18\x03 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\"\xeb\x01\n" +
+	"\aawaited\x18\x03 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\x12!\n" +
+	"\fnamed_facets\x18\x04 \x03(\tR\vnamedFacets\x12\x1a\n" +
+	"\babsorbed\x18\x05 \x01(\x04R\babsorbed\"\xd9\x02\n" +
 	"\vIssueRecord\x120\n" +
 	"\x05issue\x18\x01 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x12%\n" +
 	"\x0elatest_variant\x18\x02 \x01(\tR\rlatestVariant\x12;\n" +
 	"\vreported_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"reportedAt\x12,\n" +
 	"\x03due\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x12\x18\n" +
-	"\aupdates\x18\x05 \x01(\rR\aupdates\"h\n" +
+	"\aupdates\x18\x05 \x01(\rR\aupdates\x12;\n" +
+	"\vresolved_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"resolvedAt\x12/\n" +
+	"\x04rate\x18\a \x01(\v2\x1b.stackyard.reporter.v1.RateR\x04rate\"\xa3\x01\n" +
+	"\x04Rate\x12\x14\n" +
+	"\x05times\x18\x01 \x03(\x03R\x05times\x12\x16\n" +
+	"\x06counts\x18\x02 \x03(\x04R\x06counts\x12\x16\n" +
+	"\x06weight\x18\x03 \x01(\x01R\x06weight\x12\x1d\n" +
+	"\n" +
+	"weighed_at\x18\x04 \x01(\x03R\tweighedAt\x12\x19\n" +
+	"\bbegan_at\x18\x05 \x01(\x03R\abeganAt\x12\x1b\n" +
+	"\tspiked_at\x18\x06 \x01(\x03R\bspikedAt\"\xff\x01\n" +
 	"\rReceiptRecord\x12\x18\n" +
 	"\avariant\x18\x01 \x01(\tR\avariant\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12!\n" +
-	"\fopened_issue\x18\x03 \x01(\bR\vopenedIssueB6Z4github.com/stackyard/stackyard/services/reporterb\x06proto3"
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\x123\n" +
+	"\x06change\x18\x03 \x01(\x0e2\x1b.stackyard.events.v1.ChangeR\x06change\x12\x14\n" +
+	"\x05group\x18\x04 \x01(\tR\x05group\x127\n" +
+	"\tread_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\x124\n" +
+	"\aoutcome\x18\x06 \x01(\v2\x1a.stackyard.wire.v1.OutcomeR\aoutcomeB6Z4github.com/stackyard/stackyard/services/reporterb\x06proto3"
 
 var (
 	file_services_reporter_records_proto_rawDescOnce sync.Once
@@ -266,26 +429,34 @@ func file_services_reporter_records_proto_rawDescGZIP() []byte {
 	return file_services_reporter_records_proto_rawDescData
 }
 
-var file_services_reporter_records_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_services_reporter_records_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_services_reporter_records_proto_goTypes = []any{
 	(*VariantRecord)(nil),         // 0: stackyard.reporter.v1.VariantRecord
 	(*IssueRecord)(nil),           // 1: stackyard.reporter.v1.IssueRecord
-	(*ReceiptRecord)(nil),         // 2: stackyard.reporter.v1.ReceiptRecord
-	(*events.Issue)(nil),          // 3: stackyard.events.v1.Issue
-	(*wire.Awaited)(nil),          // 4: stackyard.wire.v1.Awaited
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*Rate)(nil),                  // 2: stackyard.reporter.v1.Rate
+	(*ReceiptRecord)(nil),         // 3: stackyard.reporter.v1.ReceiptRecord
+	(*events.Issue)(nil),          // 4: stackyard.events.v1.Issue
+	(*wire.Awaited)(nil),          // 5: stackyard.wire.v1.Awaited
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(events.Change)(0),            // 7: stackyard.events.v1.Change
+	(*wire.Outcome)(nil),          // 8: stackyard.wire.v1.Outcome
 }
 var file_services_reporter_records_proto_depIdxs = []int32{
-	3, // 0: stackyard.reporter.v1.VariantRecord.issue:type_name -> stackyard.events.v1.Issue
-	4, // 1: stackyard.reporter.v1.VariantRecord.awaited:type_name -> stackyard.wire.v1.Awaited
-	3, // 2: stackyard.reporter.v1.IssueRecord.issue:type_name -> stackyard.events.v1.Issue
-	5, // 3: stackyard.reporter.v1.IssueRecord.reported_at:type_name -> google.protobuf.Timestamp
-	5, // 4: stackyard.reporter.v1.IssueRecord.due:type_name -> google.protobuf.Timestamp
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	4,  // 0: stackyard.reporter.v1.VariantRecord.issue:type_name -> stackyard.events.v1.Issue
+	5,  // 1: stackyard.reporter.v1.VariantRecord.awaited:type_name -> stackyard.wire.v1.Awaited
+	4,  // 2: stackyard.reporter.v1.IssueRecord.issue:type_name -> stackyard.events.v1.Issue
+	6,  // 3: stackyard.reporter.v1.IssueRecord.reported_at:type_name -> google.protobuf.Timestamp
+	6,  // 4: stackyard.reporter.v1.IssueRecord.due:type_name -> google.protobuf.Timestamp
+	6,  // 5: stackyard.reporter.v1.IssueRecord.resolved_at:type_name -> google.protobuf.Timestamp
+	2,  // 6: stackyard.reporter.v1.IssueRecord.rate:type_name -> stackyard.reporter.v1.Rate
+	7,  // 7: stackyard.reporter.v1.ReceiptRecord.change:type_name -> stackyard.events.v1.Change
+	6,  // 8: stackyard.reporter.v1.ReceiptRecord.read_time:type_name -> google.protobuf.Timestamp
+	8,  // 9: stackyard.reporter.v1.ReceiptRecord.outcome:type_name -> stackyard.wire.v1.Outcome
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_services_reporter_records_proto_init() }
@@ -299,7 +470,7 @@ func file_services_reporter_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_services_reporter_records_proto_rawDesc), len(file_services_reporter_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,16 +10,12 @@ import (
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
-	"github.com/stackyard/stackyard/services/reporter/grouping"
 )
 
 // A file and a stack that needs it reach the log in either order. A file that
 // comes second finds the stack under await/. A stack that comes second finds
 // the file under stored/. Either way the stack goes back to the symbolizer,
 // and returns as a revision that adds no count.
-
-// maxMergedIDs bounds the list in an issue. Older IDs still resolve.
-const maxMergedIDs = 100
 
 func (t tracker) noteStored(file *wire.StoredFile) {
 	t.SetBytes(storedPrefix+file.GetId()+"/"+file.GetContent(), nil)
@@ -49,15 +45,18 @@ func (t tracker) requestRevision(o *events.Occurrence) {
 }
 
 func (t tracker) revise(s *wire.Symbolized) {
-	name, variant := wire.Fingerprint(s.GetOccurrence()), &VariantRecord{}
-	if !t.Get(variantPrefix+name, variant) {
-		return
+	stack := variantsOf(s.GetOccurrence())
+	for _, generation := range keysUnder(&t.Reader, variantPrefix+stack) {
+		name, variant := stack+generation, &VariantRecord{}
+		if !t.Get(variantPrefix+name, variant) {
+			continue
+		}
+		// Asking again only after progress keeps a file that was lost from causing a loop.
+		if s.GetSymbolRank() > variant.GetSymbolRank() && t.isStale(s) {
+			t.requestRevision(s.GetOccurrence())
+		}
+		t.adopt(name, variant, s)
 	}
-	// Asking again only after progress keeps a file that was lost from causing a loop.
-	if s.GetSymbolRank() > variant.GetSymbolRank() && t.isStale(s) {
-		t.requestRevision(s.GetOccurrence())
-	}
-	t.adopt(name, variant, s)
 }
 
 // adopt makes s the variant's sample if its names are better, or as good and it is later.
@@ -66,20 +65,41 @@ func (t tracker) adopt(name string, variant *VariantRecord, s *wire.Symbolized) 
 	if !improved && (s.GetSymbolRank() < variant.GetSymbolRank() || s.GetOccurrence().GetTime().AsTime().Before(old.GetLastSeen().AsTime())) {
 		return
 	}
-	variant.Issue = grouping.Issue(s.GetOccurrence())
+	filing := file(t.rule, s.GetOccurrence())
+	variant.Issue = filing.Issue
 	accumulate(variant.Issue, old.GetCount(), old.GetFirstSeen(), old.GetLastSeen())
-	if !improved {
+	if improved {
+		t.rename(name, variant, namedFacets(filing))
+	} else {
 		variant.Issue.Id = old.GetId() // only better names regroup
 	}
 	t.keepSample(name, variant, s)
 	t.Set(variantPrefix+name, variant)
-	switch record := (&IssueRecord{}); {
-	case variant.Issue.Id != old.GetId():
+	if !improved {
+		return
+	}
+	if variant.Issue.Id != old.GetId() {
 		t.move(name, variant.Issue, old.GetId())
-	case improved && t.Get(issuePrefix+old.GetId(), record) && record.GetLatestVariant() == name:
+	} else if record := readIssue(&t.Reader, follow(&t.Reader, old.GetId(), joinedPrefix)); record.GetLatestVariant() == name {
 		record.add(name, variant.Issue, 0)
 		t.report(record, events.Change_CHANGE_UPDATED)
 	}
+}
+
+// rename moves a variant's own count to the site and the callers that it has now.
+func (t tracker) rename(name string, variant *VariantRecord, facets []string) {
+	own := variant.Issue.Count - variant.Absorbed
+	for _, facet := range variant.NamedFacets {
+		if key := tallyPrefix + name + "/" + facet; t.Number(key) > own {
+			t.SetNumber(key, t.Number(key)-own)
+		} else {
+			t.Delete(key)
+		}
+	}
+	for _, facet := range facets {
+		t.Add(tallyPrefix+name+"/"+facet, own)
+	}
+	variant.NamedFacets = facets
 }
 
 // sameFiles reports whether s was named from the same files as the variant's sample.
@@ -113,44 +133,54 @@ func (t tracker) keepSample(name string, variant *VariantRecord, s *wire.Symboli
 	}
 }
 
-// move takes a variant out of one issue and into its new one. An issue that is
+// move takes a variant out of one group and into its new one. An issue that is
 // left empty has been merged. Neither is `new`: subscribers know of the bug.
-func (t tracker) move(name string, variant *events.Issue, fromID string) {
-	t.Delete(memberPrefix + fromID + "/" + name)
-	t.SetBytes(memberPrefix+variant.Id+"/"+name, nil)
-	into, existed := t.openIssue(variant)
-	into.add(name, variant, variant.Count)
-
-	from := &IssueRecord{}
-	if !t.Get(issuePrefix+fromID, from) {
+func (t tracker) move(name string, variant *events.Issue, fromGroup string) {
+	from := readIssue(&t.Reader, follow(&t.Reader, fromGroup, joinedPrefix))
+	if from == nil {
 		panic("a variant's issue is missing")
 	}
+	// What a user merged stays together under its new names.
+	if t.isUnused(variant.Id) && len(variantsIn(&t.Reader, from.Issue.Id)) > len(keysUnder(&t.Reader, memberPrefix+from.Issue.Id+"/")) {
+		t.join(variant.Id, fromGroup)
+		from.noteMerged(variant.Id)
+	}
+	t.Delete(memberPrefix + fromGroup + "/" + name)
+	enter := func() {
+		t.makeRoom(variant.Id)
+		t.SetNumber(memberPrefix+variant.Id+"/"+name, t.Sequence)
+	}
+	if follow(&t.Reader, variant.Id, joinedPrefix) == from.Issue.Id {
+		enter()
+		t.recount(from)
+		t.report(from, events.Change_CHANGE_UPDATED)
+		return
+	}
+	into, known := t.openIssue(variant)
+	if !known {
+		into.inherit(from)
+	}
+	regressed := from.Issue.State == events.State_STATE_OPEN && t.regressesWith(into, name, variant)
+	enter()
+	before := into.Issue.Count
+	into.add(name, variant, variant.Count)
+
 	// Only a variant that gave the issue one of its ends makes the others be read.
 	if from.Issue.Count -= variant.Count; from.LatestVariant == name || proto.Equal(from.Issue.FirstSeen, variant.FirstSeen) {
 		t.recount(from)
 	}
-	if from.Issue.Count > 0 {
-		if t.scheduleUpdate(from); existed {
-			t.scheduleUpdate(into)
-		} else {
-			t.report(into, events.Change_CHANGE_UPDATED)
-		}
-		return
+	switch {
+	case from.Issue.Count == 0:
+		t.retire(from, into)
+		t.report(into, events.Change_CHANGE_MERGED)
+	case before == 0:
+		t.scheduleUpdate(from)
+		t.report(into, events.Change_CHANGE_UPDATED)
+	default:
+		t.scheduleUpdate(from)
+		t.scheduleUpdate(into)
 	}
-	t.setDue(from, nil)
-	t.Delete(issuePrefix + fromID)
-	t.SetBytes(aliasPrefix+fromID, []byte(variant.Id))
-	merged := slices.Concat(into.Issue.MergedIds, from.Issue.MergedIds, []string{fromID})
-	into.Issue.MergedIds = merged[max(0, len(merged)-maxMergedIDs):]
-	t.report(into, events.Change_CHANGE_MERGED)
-}
-
-// recount sums an issue's variants anew.
-func (t tracker) recount(record *IssueRecord) {
-	record.Issue.Count = 0
-	for name := range t.Scan(memberPrefix + record.Issue.Id + "/") {
-		if variant := (&VariantRecord{}); t.Get(variantPrefix+name, variant) {
-			record.add(name, variant.Issue, variant.Issue.Count)
-		}
+	if regressed {
+		t.reopen(into, events.Change_CHANGE_REGRESSED)
 	}
 }

@@ -29,10 +29,13 @@ const (
 // magnitude returns the number of decimal digits.
 func magnitude(n uint64) int { return len(strconv.FormatUint(n, 10)) }
 
-// report saves the issue and tells subscribers.
+// report saves the issue and tells subscribers. Of a muted one they hear no counts.
 func (t tracker) report(record *IssueRecord, change events.Change) {
 	record.ReportedAt = timestamppb.New(t.Time)
 	t.setDue(record, nil)
+	if record.Issue.State == events.State_STATE_MUTED && change == events.Change_CHANGE_UPDATED {
+		return
+	}
 	issue := withLatest(&t.Reader, record)
 	t.Report(&events.Report{
 		Id:   wire.Digest(issue.Id, change.Token(), issue.Latest.GetId(), strconv.FormatUint(issue.Count, 10), strconv.FormatUint(t.Sequence, 10)),
@@ -55,21 +58,33 @@ func (t tracker) scheduleUpdate(record *IssueRecord) {
 	t.setDue(record, timestamppb.New(due))
 }
 
-// setDue saves the issue with the time of its next update, or with none.
-func (t tracker) setDue(record *IssueRecord, due *timestamppb.Timestamp) {
-	key := func() string { return duePrefix + fold.TimeKey(record.Due.AsTime()) + "/" + record.Issue.Id }
+func (r *IssueRecord) dueKey() string {
+	return duePrefix + fold.TimeKey(r.Due.AsTime()) + "/" + r.Issue.Id
+}
+
+func (t tracker) clearDue(record *IssueRecord) {
 	if record.Due != nil {
-		t.Delete(key())
+		t.Delete(record.dueKey())
+	}
+}
+
+// setDue saves the issue with the time of its next update, or with none. All
+// that is due for a muted issue is the end of its mute.
+func (t tracker) setDue(record *IssueRecord, due *timestamppb.Timestamp) {
+	if t.clearDue(record); record.Issue.State == events.State_STATE_MUTED {
+		due = record.Issue.MutedUntil
 	}
 	if record.Due = due; due != nil {
-		t.SetBytes(key(), nil)
+		t.SetBytes(record.dueKey(), nil)
 	}
 	t.Set(issuePrefix+record.Issue.Id, record)
 }
 
-func (t tracker) sendDueUpdates() {
+func (t tracker) sendDue() {
 	for _, id := range dueIssues(&t.Reader, t.Time) {
-		if record := (&IssueRecord{}); t.Get(issuePrefix+id, record) {
+		if record := readIssue(&t.Reader, id); record.GetIssue().GetState() == events.State_STATE_MUTED {
+			t.reopen(record, events.Change_CHANGE_REOPENED)
+		} else if record != nil {
 			record.Updates++
 			t.report(record, events.Change_CHANGE_UPDATED)
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -16,6 +17,7 @@ import (
 	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/services/reporter/grouping"
 )
 
 // tickPeriod is how often a partition looks for updates that have come due.
@@ -49,6 +51,8 @@ type partition struct {
 	number bus.Partition
 	db     *store.DB
 	fold   *fold.Fold
+
+	lastDecoded atomic.Pointer[decodedEntry]
 }
 
 func (p *partition) run(ctx context.Context) (err error) {
@@ -56,6 +60,9 @@ func (p *partition) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.db.Close()) }()
+	if err := p.announceRule(ctx); err != nil {
+		return err
+	}
 	if p.fold, err = fold.New(ctx, p.Bus, p.number.LogStream(), p.db, p.Log, apply); err != nil {
 		return err
 	}
@@ -64,6 +71,8 @@ func (p *partition) run(ctx context.Context) (err error) {
 		p.number.WantedSubject():   bus.Typed(p.wanted),
 		p.number.ReceiptSubject():  bus.Typed(p.receipt),
 		p.number.ProgressSubject(): bus.Typed(p.progress),
+		p.number.CommandSubject():  bus.Typed(p.command),
+		p.number.RuleSubject():     bus.Typed(p.rule),
 	} {
 		stop, err := p.Bus.Serve(ctx, subject, handler)
 		if err != nil {
@@ -75,6 +84,18 @@ func (p *partition) run(ctx context.Context) (err error) {
 	group.Go(func() error { return p.fold.Run(ctx) })
 	group.Go(func() error { return p.tick(ctx) })
 	return group.Wait()
+}
+
+// announceRule logs that the built-in rule has changed, if it has.
+func (p *partition) announceRule(ctx context.Context) error {
+	rule, err := p.rule(ctx, nil)
+	if err != nil || rule.GetVersion() >= grouping.Version {
+		return err
+	}
+	_, err = p.Bus.Publish(ctx, p.number.LogSubject(), &wire.LogEntry{Command: &wire.Command{
+		Id: fmt.Sprint("rule-", grouping.Version), Action: wire.Action_ACTION_UPGRADE_RULE, RuleVersion: grouping.Version,
+	}})
+	return err
 }
 
 // tick logs the time when an update is due, as the fold may not look at a clock.

@@ -9,10 +9,12 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/client"
 	"github.com/stackyard/stackyard/pkg/events"
-	"github.com/stackyard/stackyard/services/runner/snapshot"
+	"github.com/stackyard/stackyard/services/runner/objfile"
 	"github.com/stackyard/stackyard/services/runner/spool"
 )
 
@@ -26,18 +28,21 @@ const (
 	// An embedded pipeline is worth waiting for, as it ends with us. A fleet's goes on.
 	embeddedPatience = 10 * time.Minute
 	fleetPatience    = 30 * time.Second
+	// batchesUnderWay keeps the pipeline busy while a file is read, and the reader's memory constant.
+	batchesUnderWay = 4
 )
 
 // courier spools each crash at once, and delivers it beside the running program.
 type courier struct {
 	Config
-	places []place
-	wake   chan struct{}
-	ended  chan struct{}
+	places      []place
+	wake        chan struct{}
+	ended, done chan struct{}
 
 	mu sync.Mutex
 	// waiting holds the crashes that the user has not been told of.
 	waiting []*waitingCrash
+	shorter sync.Cond
 }
 
 type waitingCrash struct {
@@ -46,35 +51,81 @@ type waitingCrash struct {
 	spooledAs string
 }
 
-func newCourier(config Config) *courier {
-	return &courier{Config: config, places: places(config.Site), wake: make(chan struct{}, 1), ended: make(chan struct{})}
+// startCourier returns one that works until finish is called.
+func startCourier(ctx context.Context, config Config) *courier {
+	c := &courier{Config: config, places: places(config.Site), wake: make(chan struct{}, 1), ended: make(chan struct{}), done: make(chan struct{})}
+	c.shorter.L = &c.mu
+	go func() {
+		defer close(c.done)
+		c.run(ctx)
+	}()
+	return c
 }
 
-func (c *courier) take(o *events.Occurrence, files []snapshot.File) {
+// finish returns once the user has been told of all.
+func (c *courier) finish() {
+	close(c.ended)
+	<-c.done
+}
+
+// keepFiles must come before the occurrence that needs them is taken.
+func (c *courier) keepFiles(o *events.Occurrence, files []objfile.Upload) {
 	for _, f := range files {
 		if _, err := c.keep(func(p *place) error { return p.AddFile(f.Module, f.Name, f.BaseName, f.Open) }); err != nil {
 			o.Diagnostics = append(o.Diagnostics, fmt.Sprintf("%s could not be kept for its symbols: %v", f.BaseName, err))
 		}
 	}
+}
+
+// take keeps an occurrence that has just happened. It never waits for the bus.
+func (c *courier) take(o *events.Occurrence) {
 	crash := &waitingCrash{Occurrence: o}
-	where, err := c.keep(func(p *place) error {
+	c.spool(func(p *place) error {
 		id, err := p.Add(o)
 		if err == nil {
 			crash.spooledAs = id
 		}
 		return err
 	})
+	// A repeat that the spool folded into an earlier crash is told with that one.
+	if crash.spooledAs == "" || crash.spooledAs == o.GetId() {
+		c.enqueue(crash)
+	} else {
+		c.enqueue()
+	}
+}
+
+// takeRead keeps occurrences that were read from a file. It waits while too many are under way.
+func (c *courier) takeRead(all []*events.Occurrence) {
+	kept := c.spool(func(p *place) error { return p.AddEach(all) })
+	var crashes []*waitingCrash
+	for _, o := range all {
+		if crashes = append(crashes, &waitingCrash{Occurrence: o}); kept {
+			crashes[len(crashes)-1].spooledAs = o.GetId()
+		}
+	}
+	c.enqueue(crashes...)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.waiting) > batchesUnderWay*len(all) {
+		c.shorter.Wait()
+	}
+}
+
+func (c *courier) spool(add func(*place) error) (kept bool) {
+	where, err := c.keep(add)
 	if where == nil {
 		c.Log.Warn("this crash cannot be saved, and will not be counted", "error", err)
 	} else if where.private != "" {
 		c.Log.Warn("the data directory cannot take this crash, so it waits in " + where.dir)
 	}
+	return where != nil
+}
+
+func (c *courier) enqueue(crashes ...*waitingCrash) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// A repeat that the spool folded into an earlier crash is told with that one.
-	if crash.spooledAs == "" || crash.spooledAs == o.GetId() {
-		c.waiting = append(c.waiting, crash)
-	}
+	c.waiting = append(c.waiting, crashes...)
 	select {
 	case c.wake <- struct{}{}:
 	default:
@@ -131,7 +182,8 @@ func (c *courier) untold() []*waitingCrash {
 func (c *courier) told() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.waiting = c.waiting[1:]
+	c.waiting[0], c.waiting = nil, c.waiting[1:]
+	c.shorter.Broadcast()
 }
 
 // deliver is a site.Job.
@@ -158,7 +210,8 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 	default:
 	}
 	crashes := c.untold()
-	defer time.AfterFunc(slowReport, func() { c.Log.Info("waiting for symbols to be stored and indexed") }).Stop()
+	slow := time.AfterFunc(slowReport, func() { c.Log.Info("waiting for symbols to be stored and indexed") })
+	defer slow.Stop()
 	own := []string{}
 	for _, crash := range crashes {
 		own = append(own, crash.spooledAs)
@@ -178,11 +231,12 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 		if crash.spooledAs == "" {
 			c.Uncounted(crash.Occurrence)
 		} else if receipt, err := client.Receipt(ctx, conn, crash.GetOrigin().GetService(), crash.spooledAs); err == nil {
-			c.Counted(receipt)
+			c.Counted(receipt, !proto.Equal(receipt.GetReadTime(), crash.GetReadTime()))
 		} else {
 			return err
 		}
 		c.told()
+		slow.Reset(slowReport)
 	}
 	return nil
 }

@@ -66,7 +66,9 @@ func (s *service) symbolize(ctx context.Context, o *events.Occurrence, j job) (*
 		n.modules[id] = m
 		result.Awaited = append(result.Awaited, m.GetAwaited()[:min(len(m.GetAwaited()), maxAwaited-len(result.Awaited))]...)
 		// Other threads differ between occurrences of one raw stack, so they have no say in its rank.
-		if slices.ContainsFunc(wire.FaultingFrames(o), func(f *events.Frame) bool { return f.GetModuleId() == id }) {
+		if slices.ContainsFunc(wire.KeyStacks(o), func(s *events.Stack) bool {
+			return slices.ContainsFunc(s.GetFrames(), func(f *events.Frame) bool { return f.GetModuleId() == id })
+		}) {
 			result.SymbolRank += m.GetRank()
 		}
 	}
@@ -111,7 +113,7 @@ func (n *namer) name(o *events.Occurrence) {
 			o.Diagnostics = append(o.Diagnostics, diagnosticPrefix+filepath.Base(m.GetPath())+": "+problem)
 		}
 	}
-	n.nameFaultAddress(o)
+	n.nameData(o)
 }
 
 // nameFrames expands each physical frame. One that it cannot name keeps what it had.
@@ -123,7 +125,9 @@ func (n *namer) nameFrames(frames []*events.Frame) []*events.Frame {
 			continue
 		}
 		calls := n.lookup(f)
-		if len(calls) == 0 {
+		// A report's own lines are worth more than a name from the symbol table.
+		if len(calls) == 0 || f.GetLine() != 0 && calls[len(calls)-1].GetLine() == 0 {
+			calls = nil
 			named = append(named, frames[first:i+1]...)
 		}
 		for depth, call := range calls {
@@ -196,8 +200,8 @@ func functionName(f *symindex.Frame, symbol string) string {
 	}
 }
 
-func (n *namer) nameFaultAddress(o *events.Occurrence) {
-	holder, at := wire.FaultModule(o)
+func (n *namer) nameData(o *events.Occurrence) {
+	holder, at := wire.DataModule(o)
 	m := n.modules[holder.GetId()]
 	if m == nil || m.index == nil {
 		return
@@ -211,9 +215,11 @@ func (n *namer) nameFaultAddress(o *events.Occurrence) {
 	if o.Region != nil {
 		o.Region.Section = section
 	}
-	if g, ok := m.index.Global(at); ok {
+	// A sanitizer knows better: it pads its globals, and an overrun lies in none.
+	if g, ok := m.index.Global(at); ok && (o.GetSource() != events.Source_SOURCE_TEXT || o.Location.GetSize() == 0) {
 		o.Location = &events.Location{
-			Name: globalName(g), Size: g.Size, Offset: uint64(at - g.Start), Module: filepath.Base(holder.GetPath()), Section: section,
+			Name: globalName(g), Size: g.Size, Offset: int64(at - g.Start), Module: filepath.Base(holder.GetPath()), Section: section,
+			Storage: events.Storage_STORAGE_GLOBAL, ModuleId: holder.GetId(), Address: uint64(at),
 		}
 	}
 }

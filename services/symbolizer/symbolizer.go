@@ -154,18 +154,28 @@ func (s *service) handle(ctx context.Context, msg jetstream.Msg) {
 	}
 }
 
-func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
-	batch := &wire.CrashBatch{}
-	if proto.Unmarshal(msg.Data(), batch) != nil {
-		batch.Occurrences = []*events.Occurrence{{}}
+// occurrencesIn returns an empty one for a message that cannot be decoded.
+func occurrencesIn(msg jetstream.Msg) []*events.Occurrence {
+	batch, published := &wire.CrashBatch{}, &events.Occurrence{}
+	if strings.HasPrefix(msg.Subject(), events.OccurrencePrefix) {
+		if proto.Unmarshal(msg.Data(), published) == nil {
+			locate(published)
+			return []*events.Occurrence{published}
+		}
+	} else if proto.Unmarshal(msg.Data(), batch) == nil {
+		return batch.GetOccurrences()
 	}
+	return []*events.Occurrence{{}}
+}
+
+func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
 	meta, err := msg.Metadata()
 	if err != nil {
 		return err
 	}
 	job := job{revision: strings.HasPrefix(msg.Subject(), bus.RevisionPrefix), overdue: time.Since(meta.Timestamp) > failurePatience && meta.NumDelivered > 1}
 	results := map[bus.Partition][]*wire.Symbolized{}
-	for _, o := range batch.GetOccurrences() {
+	for _, o := range occurrencesIn(msg) {
 		// An empty result has the reporter count the loss, where users look.
 		result := &wire.Symbolized{}
 		err := wire.Check(o)

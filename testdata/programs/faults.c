@@ -76,6 +76,7 @@ NOINLINE void raise_again(int sig) { raise(sig); sink++; }
 NOINLINE void send_again(int sig, siginfo_t *info, void *context) {
   sink = syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), sig, info) + !context;
 }
+NOINLINE void reset_and_raise(int sig) { signal(sig, SIG_DFL); raise(sig); sink++; }
 NOINLINE void abort_in_handler(int sig) { if (sig) abort(); }
 NOINLINE void fault_in_handler(int sig) { *null = sig; }
 static sigjmp_buf recovered;
@@ -167,6 +168,8 @@ NOINLINE int dispatch(const char *name) {
   ON(undumpable, prctl(PR_SET_DUMPABLE, 0); fault_null())
   ON(after_command, if (system(argument)) exit(3); fault_null())
   ON(abort_after, if (system(argument)) fault_abort())
+  ON(heap, size_t size = atol(argument) << 20; null = memset(malloc(size), 7, size); start_threads(8, "idler"); null = 0; fault_null())
+  ON(raised_on_return, signal(SIGSEGV, reset_and_raise); fault_member())
   ON(after_child, fault_after_child())
   ON(group, fault_group(atol(argument)))
   return 2;

@@ -18,6 +18,8 @@ const maxTerminateDepth = 24
 var (
 	abortMachinery = regexp.MustCompile(`^(__GI_)?_*(abort|raise|gsignal|t?g?kill|pthread_kill\w*|restore_sigs|syscall\w*|libc_message\w*|assert_\w+|` +
 		`malloc_printerr|restore_rt|cxa_\w+|std::_*terminate|cxxabiv1::\w+|gnu_cxx::__verbose_terminate_handler|runtime\.(raise|dieFromSignal|crash|fatal|throw|gopanic)[\w.]*)$`)
+	abortCall    = regexp.MustCompile(`^(__GI_)?_*(abort|assert_fail\w*)$`)
+	goFault      = regexp.MustCompile(`^runtime\.panicmem(Addr)?$`)
 	pureVirtual  = regexp.MustCompile(`__cxa_pure_virtual$`)
 	abortReasons = []struct {
 		function *regexp.Regexp
@@ -46,7 +48,7 @@ func anyNamed(frames []frame, pattern *regexp.Regexp) bool {
 
 // sharpenCause returns the frames that may be blamed: not those of a handler that std::terminate called.
 func sharpenCause(o *events.Occurrence, frames []frame) []frame {
-	if class(o) != "abort" {
+	if classOf(o, frames) != abortClass {
 		return frames
 	}
 	inner := frames[:min(len(frames), maxTerminateDepth)]
@@ -94,7 +96,7 @@ var (
 	// A helper's name says that it dies, and nothing else.
 	deadlyWords = wordSet("abort assert assertion bail croak die fail failed failure fatal oops panic throw unreachable xassert xdie")
 	fillerWords = wordSet("and at bad check checked cold do err error exception exit expr f fmt func handle handler helper hook if impl " +
-		"internal log message msg my now on or out print printf raise rt report that true unless v with")
+		"internal llvm log message msg my now on or out print printf raise rt report that true unless v with")
 	// These endings say so even after a project's prefix, as in Py_FatalError.
 	deadlyEnding = regexp.MustCompile(`(^| )(die|fatal|fatal error( func| format)?|(assert|assertion|check) (fail|failed|failure)|assertion message( expr)?)$`)
 	// So does a class whose destructor ends the process, as in logging libraries.

@@ -6,6 +6,7 @@
 package grouping
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -13,110 +14,154 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/stackyard/stackyard/internal/names"
 	"github.com/stackyard/stackyard/internal/render"
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
-// idLength gives 64 bits, so that a million issues collide once in 30 million fleets.
-const idLength = 16
+const (
+	// Version must grow whenever a change here gives some stack another key. A
+	// reporter then links the new keys to the issues that it has.
+	Version = 1
 
-// frame is a frame with its canonical name.
-type frame struct {
-	*events.Frame
-	name string
+	// idLength gives 64 bits, so that a million issues collide once in 30 million fleets.
+	idLength = 16
+	maxLabel = 1024
+)
+
+// Filing says where an occurrence belongs.
+type Filing struct {
+	// Issue has no counts.
+	Issue *events.Issue
+	// Site is the culprit's line, and for a race the pair of them.
+	Site    string
+	Callers []string
+	// StacklessID is the ID that the same report has where its stack is not printed, or "".
+	StacklessID string
 }
 
-// Issue returns the issue of an occurrence, without counts. It marks the
-// occurrence's runtime frames and its culprit, and sharpens its cause where
-// the names tell more than the runner knew.
-func Issue(o *events.Occurrence) *events.Issue {
-	frames := sharpenCause(o, mark(o))
-	issue := &events.Issue{Service: o.GetOrigin().GetService(), Kind: o.GetKind(), State: events.State_STATE_OPEN}
-	key := []string{issue.Service, issue.Kind.Token(), class(o)}
-	blamed := blame(o, frames)
-	for _, f := range blamed {
-		key = append(key, f.key())
-		issue.Provisional = issue.Provisional || f.name == ""
+// File groups an occurrence. It marks its runtime frames and its culprits, and
+// sharpens its cause where the names tell more than the runner knew. helpers
+// are the patterns of the functions that the user does not want blamed.
+func File(o *events.Occurrence, helpers []string) Filing {
+	stacks := mark(o, helpers)
+	stacks[0] = sharpenCause(o, stacks[0])
+	class := classOf(o, stacks[0])
+	var parties []party
+	for _, frames := range stacks {
+		parties = append(parties, newParty(blame(o, class, frames), frames))
 	}
-	if len(blamed) > 0 {
-		blamed[0].Culprit, issue.Culprit = true, blamed[0].label()
-	} else if program := o.GetProcess().GetExecutable(); program != "" {
-		issue.Culprit = filepath.Base(program)
-		key = append(key, issue.Culprit)
+	if o.GetKind() == events.Kind_KIND_RACE && len(o.GetStacks()) > 1 && o.GetStacks()[1].GetAccess().GetSameWave() {
+		parties[1] = parties[0]
 	}
-	issue.Id, issue.Title = wire.Digest(key...)[:idLength], render.Title(o, issue.Culprit)
-	return issue
-}
+	// A against B is B against A.
+	parties = slices.DeleteFunc(parties, func(p party) bool { return len(p.key) == 0 })
+	slices.SortFunc(parties, func(a, b party) int { return cmp.Or(slices.Compare(a.key, b.key), cmp.Compare(a.site, b.site)) })
 
-// mark flags the runtime frames of all stacks, and returns the faulting
-// stack's frames up to its first gap, leaving out those in no module.
-func mark(o *events.Occurrence) []frame {
-	modules := map[string]*events.Module{}
-	for _, m := range o.GetModules() {
-		modules[m.GetId()] = m
+	issue := &events.Issue{Service: o.GetOrigin().GetService(), Kind: o.GetKind(), State: events.State_STATE_OPEN, RuleVersion: Version}
+	id := func(parts ...string) string {
+		return wire.Digest(append([]string{issue.Service, issue.Kind.Token(), class}, parts...)...)[:idLength]
 	}
-	var faulting []frame
-	canonical := map[string]string{}
-	for i, stack := range o.GetStacks() {
-		collect := i == 0
-		for _, f := range stack.GetFrames() {
-			name, ok := canonical[f.GetFunction()]
-			if !ok {
-				name = names.Canonical(f.GetFunction())
-				canonical[f.GetFunction()] = name
-			}
-			f.Culprit, f.Runtime = false, isRuntime(f, name, modules[f.GetModuleId()])
-			if collect && (name != "" || f.GetModule() != "") {
-				faulting = append(faulting, frame{f, name})
-			}
-			collect = collect && f.GetOmittedAfter() == 0
+	filing := Filing{Issue: issue}
+	if site := printedSite(o); site != "" && len(parties) == 0 {
+		parties = []party{{key: []string{site}, culprit: site, site: site}}
+	} else if site != "" && !runtimeSource.MatchString(o.GetPrintedSite().GetFile()) {
+		filing.StacklessID = id(site)
+	}
+	if program := o.GetProcess().GetExecutable(); program != "" && len(parties) == 0 {
+		parties = []party{{key: []string{filepath.Base(program)}, culprit: render.Clip(filepath.Base(program), maxLabel)}}
+	}
+	var key, culprits, sites []string
+	for _, p := range parties {
+		key, culprits, sites = append(key, p.key...), append(culprits, p.culprit), append(sites, p.site)
+		issue.Provisional, issue.Culprit = issue.Provisional || p.unnamed, cmp.Or(issue.Culprit, p.culprit)
+		if p.caller != "" && !slices.Contains(filing.Callers, p.caller) {
+			filing.Callers = append(filing.Callers, p.caller)
 		}
 	}
-	markStaticLibraries(faulting, modules)
-	return faulting
+	issue.Id, issue.Title, filing.Site = id(key...), render.Title(o, culprits...), strings.Join(sites, " and ")
+	return filing
 }
 
-// key stands for the frame's function. Without a name, it holds for one build only.
-func (f frame) key() string {
+// party is one stack's share in a key. A race has two.
+type party struct {
+	key                   []string
+	culprit, site, caller string
+	unnamed               bool
+}
+
+func newParty(blamed, frames []frame) (p party) {
+	if len(blamed) == 0 {
+		return p
+	}
+	for _, f := range blamed {
+		p.key, p.unnamed = append(p.key, f.key()), p.unnamed || f.name == ""
+	}
+	culprit := blamed[0]
+	culprit.Culprit, p.culprit, p.site = true, culprit.label(), culprit.site()
+	for _, f := range frames[slices.Index(frames, culprit):] {
+		if !f.GetRuntime() && !slices.Contains(p.key, f.key()) {
+			p.caller = f.label()
+			break
+		}
+	}
+	return p
+}
+
+// printedSite keeps as much of the path as is the same in every checkout.
+func printedSite(o *events.Occurrence) string {
+	site := o.GetPrintedSite()
+	if site.GetFile() == "" {
+		return ""
+	}
+	parts, kept := strings.Split(filepath.Clean(site.GetFile()), "/"), 1
+	if strings.HasSuffix(site.GetFile(), ".rs") {
+		kept = 3 // every crate has a src/lib.rs
+	}
+	return render.Clip(fmt.Sprintf("%s:%d", filepath.Join(parts[max(0, len(parts)-kept):]...), site.GetLine()), maxLabel)
+}
+
+// Classes that have rules of their own.
+const (
+	memoryClass = "memory"
+	abortClass  = "abort"
+)
+
+func classOf(o *events.Occurrence, frames []frame) string {
 	switch {
-	case f.name == "" && f.GetFunctionAddress() != 0:
-		return fmt.Sprintf("%s+%#x", f.GetModuleId(), f.GetFunctionAddress())
-	case f.name == "":
-		return fmt.Sprintf("%s+%#x", f.GetModuleId(), f.GetAddress())
-	case strings.HasSuffix(f.name, names.Lambda) && f.GetFile() != "":
-		// Only its place tells a lambda outside any function from its neighbours.
-		return fmt.Sprintf("%s %s:%d", names.Lambda, filepath.Base(f.GetFile()), f.GetLine())
-	}
-	return f.name
-}
-
-func (f frame) label() string {
-	if f.name == "" {
-		return render.Address(f.Frame)
-	}
-	return render.Clip(f.key(), 1024)
-}
-
-func class(o *events.Occurrence) string {
-	if o.GetCause() == events.Cause_CAUSE_STACK_OVERFLOW {
+	case o.GetKind() == events.Kind_KIND_RACE:
+		return "race"
+	case o.GetKind() == events.Kind_KIND_SANITIZER:
+		return o.GetFinding()
+	case o.GetCause() == events.Cause_CAUSE_STACK_OVERFLOW:
 		return "stack overflow"
 	}
-	switch syscall.Signal(o.GetSignal().GetNumber()) {
+	switch runtime := leadingRuntime(frames); syscall.Signal(o.GetSignal().GetNumber()) {
 	case syscall.SIGSEGV, syscall.SIGBUS:
-		return "memory"
+		return memoryClass
 	case syscall.SIGABRT, syscall.SIGILL, syscall.SIGTRAP:
+		// A core shows only the abort with which Go ends a panic, and not the fault that began it.
+		if anyNamed(runtime, goFault) {
+			return memoryClass
+		}
 		// One check aborts in a debug build and traps in a release build.
-		return "abort"
+		return abortClass
+	case 0:
+		switch {
+		case o.GetCause() == events.Cause_CAUSE_STILL_RUNNING:
+			return "running"
+		case o.GetCause() != events.Cause_CAUSE_UNSPECIFIED, anyNamed(runtime, abortCall):
+			return abortClass
+		}
+		return memoryClass // what a dump that names no signal nearly always is
 	default:
 		return signals.Name(o.GetSignal().GetNumber())
 	}
 }
 
 // blame returns the frames that make the key, the culprit first.
-func blame(o *events.Occurrence, frames []frame) []frame {
+func blame(o *events.Occurrence, class string, frames []frame) []frame {
 	own := slices.DeleteFunc(slices.Clone(frames), func(f frame) bool { return f.GetRuntime() })
 	if o.GetCause() == events.Cause_CAUSE_STACK_OVERFLOW {
 		if cycle := recurring(own); len(cycle) > 0 {
@@ -131,7 +176,7 @@ func blame(o *events.Occurrence, frames []frame) []frame {
 		i := slices.IndexFunc(frames, func(f frame) bool { return !isAbortMachinery(f) })
 		return frames[max(i, 0):][:min(1, len(frames))]
 	}
-	if class(o) == "abort" {
+	if class == abortClass {
 		return pastHelpers(o, own)
 	}
 	return own[:1]

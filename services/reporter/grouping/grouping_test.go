@@ -38,7 +38,7 @@ func TestCulpritOfAnAbort(t *testing.T) {
 		{"CULPRIT|libcrypto.so.3|", "main"},
 		{"CULPRIT|libc.so.6|", "start_thread|libc.so.6|"},
 	} {
-		if issue := Issue(aborted(frames...)); !strings.Contains(issue.Culprit, "CULPRIT") {
+		if issue := File(aborted(frames...), nil).Issue; !strings.Contains(issue.Culprit, "CULPRIT") {
 			t.Errorf("%q is blamed on %s", frames, issue.Culprit)
 		}
 	}
@@ -48,7 +48,7 @@ func TestOwnFunctionWithALibraryNameIsBlamed(t *testing.T) {
 	for _, name := range []string{"free", "raise", "memcpy", "core::step"} {
 		o := aborted(name, "main")
 		o.Modules = []*events.Module{{Static: true}}
-		if issue := Issue(o); issue.Culprit != name {
+		if issue := File(o, nil).Issue; issue.Culprit != name {
 			t.Errorf("%s is hidden behind %s", name, issue.Culprit)
 		}
 	}

@@ -1,6 +1,7 @@
 package grouping
 
 import (
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,9 +23,16 @@ var (
 		`/(libstdc\+\+-v3|libgcc|libsanitizer|libcxx|libcxxabi|compiler-rt)/`,
 		`(^|/)sysdeps/(x86|unix|nptl|posix|generic|pthread)`, // glibc
 		`/(glibc|musl)-\d[\d.]*/`,
-		`^/rustc/[0-9a-f]+/|^library/(std|core|alloc|panic_\w+)/|/rustlib/src/rust/`,
+		`^\.?/rustc/[0-9a-f]+/|^library/(std|core|alloc|panic_\w+)/|/rustlib/src/rust/`,
 		`(^|/src/)(runtime|internal/runtime|syscall)/[\w/]+\.(go|s)$`,
+		`^(asan|lsan|msan|tsan|ubsan|sanitizer)_\w+\.cpp\.o$`, // all that the symbol table says of a sanitizer's source
 	}, "|"))
+
+	// The packages of Go's library that panic at their caller's mistake, or call back into it.
+	goLibrary = regexp.MustCompile(`^((bufio|bytes|container|context|database|encoding|errors|fmt|internal|io|iter|log|maps|math|net|os|reflect|regexp|slices|sort|` +
+		`strconv|strings|sync|testing|text|time)(/[\w/]+)?)\.`)
+
+	sanitizerName = regexp.MustCompile(`^_*(interceptor_|(hwa|[almt]|ub)san(_|::)|sanitizer(_|::)|tsan\w*::)|^(fuzzer|__lsan|__tsan|__msan|__ubsan)::`)
 
 	// The start-up code and C++ support that are linked into every program, or
 	// with -static-libstdc++. The standards reserve all these names.
@@ -45,14 +53,25 @@ var (
 // isRuntime judges by the module or the source path. A name counts only for
 // code that has no source and that the toolchain linked in, so a program's own
 // "free" or "raise" is never hidden.
-func isRuntime(f *events.Frame, name string, module *events.Module) bool {
+//
+// holdsLibc says that the C library, or a sanitizer's stand-ins for it, may be linked into the frame's module.
+func isRuntime(f *events.Frame, name string, holdsLibc bool) bool {
 	switch {
 	case f.GetSignalTrampoline(), runtimeModule.MatchString(f.GetModule()), strings.HasSuffix(f.GetFunction(), "@plt"):
 		return true
 	case f.GetFile() != "" && f.GetLine() != 0:
-		return runtimeSource.MatchString(f.GetFile()) || module.GetStatic() && relativeLibcSource(f, name)
+		return runtimeSource.MatchString(f.GetFile()) || isGoLibrary(f, name) || holdsLibc && relativeLibcSource(f, name)
 	}
-	return runtimeSource.MatchString(f.GetFile()) || linkedInName.MatchString(name) || module.GetStatic() && libcName.MatchString(name)
+	return runtimeSource.MatchString(f.GetFile()) || linkedInName.MatchString(name) || sanitizerName.MatchString(name) || holdsLibc && libcName.MatchString(name)
+}
+
+// isGoLibrary takes the package from the name, and checks it against the source's directory.
+func isGoLibrary(f *events.Frame, name string) bool {
+	if !strings.HasSuffix(f.GetFile(), ".go") {
+		return false
+	}
+	pkg, dir := goLibrary.FindStringSubmatch(name), path.Dir(f.GetFile())
+	return pkg != nil && (dir == pkg[1] || strings.HasSuffix(dir, "/src/"+pkg[1]))
 }
 
 // markStaticLibraries needs no list of names: in a static program that has its
@@ -69,7 +88,7 @@ func markStaticLibraries(frames []frame, modules map[string]*events.Module) {
 }
 
 // Distributions build C libraries with relative paths, such as "stdlib/abort.c".
-var libcDirectory = regexp.MustCompile(`^(\./|src/)?(assert|csu|debug|exit|libio|malloc|nptl|signal|stdio|stdio-common|stdlib|string|thread|env)/`)
+var libcDirectory = regexp.MustCompile(`^(\./|src/|\.\./)?(assert|csu|debug|exit|libio|malloc|nptl|signal|stdio|stdio-common|stdlib|string|thread|env)/`)
 
 func relativeLibcSource(f *events.Frame, name string) bool {
 	return libcDirectory.MatchString(f.GetFile()) && libcName.MatchString(name)

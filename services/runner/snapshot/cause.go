@@ -3,8 +3,6 @@ package snapshot
 import (
 	"syscall"
 
-	"golang.org/x/arch/x86/x86asm"
-
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/internal/unwind"
@@ -13,8 +11,6 @@ import (
 )
 
 const (
-	// nullPage is the usual vm.mmap_min_addr. Below it lie a null pointer's members.
-	nullPage = 64 << 10
 	// probeReach is how far below the stack pointer a push, the red zone or a stack probe touches.
 	probeReach = 32 << 10
 	// guardGap is what the kernel keeps free below a stack.
@@ -30,6 +26,11 @@ func (im *image) cause(s *events.Signal, ownPID int32, stack unwind.Stack) event
 	switch {
 	case sig == syscall.SIGXCPU, sig == syscall.SIGXFSZ:
 		return events.Cause_CAUSE_RESOURCE_LIMIT
+	case code == 0 && len(s.GetSiginfo()) == 0: // only its number is known
+		if sig == syscall.SIGSEGV && im.overflowed(stack.Frames[0].SP-8, stack) {
+			return events.Cause_CAUSE_STACK_OVERFLOW
+		}
+		return events.Cause_CAUSE_UNSPECIFIED
 	case !signals.IsFault(s) && s.GetSenderPid() != ownPID:
 		return events.Cause_CAUSE_EXTERNAL_SIGNAL
 	case sig == syscall.SIGABRT:
@@ -38,7 +39,7 @@ func (im *image) cause(s *events.Signal, ownPID int32, stack unwind.Stack) event
 		return events.Cause_CAUSE_RAISED_SIGNAL
 	case sig == syscall.SIGSYS:
 		return events.Cause_CAUSE_FORBIDDEN_SYSTEM_CALL
-	case sig == syscall.SIGTRAP, sig == syscall.SIGILL && im.isTrap(stack.Frames[0].PC):
+	case sig == syscall.SIGTRAP, sig == syscall.SIGILL && x86.IsTrap(im.instruction(stack.Frames[0].PC)):
 		return events.Cause_CAUSE_TRAP
 	case sig == syscall.SIGILL:
 		return events.Cause_CAUSE_ILLEGAL_INSTRUCTION
@@ -67,7 +68,7 @@ func (im *image) accessCause(at addr.Runtime, stack unwind.Stack) events.Cause {
 		return events.Cause_CAUSE_NULL_CALL
 	case jumped:
 		return events.Cause_CAUSE_BAD_JUMP
-	case at < nullPage:
+	case at < signals.NullPage:
 		return events.Cause_CAUSE_NULL_DEREFERENCE
 	case im.overflowed(at, stack):
 		return events.Cause_CAUSE_STACK_OVERFLOW
@@ -100,7 +101,4 @@ func (im *image) overflowed(at addr.Runtime, stack unwind.Stack) bool {
 	return false
 }
 
-func (im *image) isTrap(pc addr.Runtime) bool {
-	inst, _ := x86.Decode(im.Read(pc, make([]byte, x86.MaxLength)))
-	return inst.Op == x86asm.UD2 || inst.Op == x86asm.UD1
-}
+func (im *image) instruction(pc addr.Runtime) []byte { return im.Read(pc, make([]byte, x86.MaxLength)) }

@@ -41,7 +41,7 @@ func (im *image) currentException(threadPointer addr.Runtime) (exception, bool) 
 	var blocks int
 	var largest uint64
 	for _, m := range im.modules {
-		if p := m.elf.Prog(elf.PT_TLS); p != nil {
+		if p := m.ELF.Prog(elf.PT_TLS); p != nil {
 			blocks, largest = blocks+1, max(largest, min(p.MemSize, maxBlockScan))
 		}
 	}

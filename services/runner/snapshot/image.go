@@ -32,6 +32,8 @@ type Mapping struct {
 	Path        string
 	// Deleted says that Path is no longer this file's name.
 	Deleted bool
+	// Remark says why its file is missing or in doubt, where the Process knows.
+	Remark string
 }
 
 func (m *Mapping) allows(permission byte) bool {
@@ -151,23 +153,17 @@ func (im *image) Row(pc addr.Runtime) *cfi.Row {
 		return nil
 	}
 	im.prepare(m)
-	// Go's own table is there in stripped programs too, and knows where stacks switch.
-	if m.goTable != nil {
-		if f, ok := m.goTable.FuncAt(m.bias.ELF(pc)); ok {
-			return f.Row(m.bias.ELF(pc))
-		}
-	}
-	row, err := m.table.Row(m.bias.ELF(pc))
+	row, err := m.Row(m.Bias.ELF(pc))
 	if err != nil && !errors.Is(err, cfi.ErrNoEntry) && !m.badEntryNoted {
 		m.badEntryNoted = true
-		im.note("%s: %v", m.name(), err)
+		im.note("%s: %v", m.Name(), err)
 	}
 	return row
 }
 
 func (im *image) EntryPoint(pc addr.Runtime) addr.Runtime {
-	if m := im.module(pc); m != nil && m.elf.Entry != 0 {
-		return m.bias.Runtime(m.elf.Entry)
+	if m := im.module(pc); m != nil && m.ELF.Entry != 0 {
+		return m.Bias.Runtime(m.ELF.Entry)
 	}
 	return 0
 }

@@ -55,31 +55,23 @@ func (im *image) bypassedAbort(stack unwind.Stack) bool {
 	if libc == nil {
 		return false
 	}
-	abort := libc.find("abort")
+	abort := libc.Find("abort")
 	return len(abort) > 0 && libc.frameIn(abort[0], stack.Frames) < 0
 }
 
 // frameIn returns the index of the first frame that is in a function, or -1.
 func (m *module) frameIn(function elffile.Symbol, frames []unwind.Frame) int {
-	return slices.IndexFunc(frames, func(f unwind.Frame) bool { return uint64(m.bias.ELF(f.Site())-function.Addr) < function.Size })
+	return slices.IndexFunc(frames, func(f unwind.Frame) bool { return uint64(m.Bias.ELF(f.Site())-function.Addr) < function.Size })
 }
 
 // abortMessage reads glibc's __abort_msg, which points to a size and then the text.
 func (im *image) abortMessage(libc *module) string {
-	for _, s := range libc.find("__abort_msg") {
-		if message := im.pointer(libc.bias.Runtime(s.Addr)); message != 0 {
+	for _, s := range libc.Find("__abort_msg") {
+		if message := im.pointer(libc.Bias.Runtime(s.Addr)); message != 0 {
 			return strings.TrimSpace(im.text(message + 4))
 		}
 	}
 	return ""
-}
-
-// find looks in the debug file too, which has the symbols of a stripped static program.
-func (m *module) find(name string) []elffile.Symbol {
-	if found := m.elf.Find(name); len(found) > 0 || m.files == nil || m.files.Debug == nil {
-		return found
-	}
-	return m.files.Debug.Find(name)
 }
 
 // argumentReach is the code in which compilers load the four constant arguments of __assert_fail.
@@ -88,7 +80,7 @@ const argumentReach = 40
 // assertedExpression serves C libraries that keep no message, as musl. The
 // expression is the first argument of the call, and a constant.
 func (im *image) assertedExpression(libc *module, frames []unwind.Frame) string {
-	for _, s := range libc.find("__assert_fail") {
+	for _, s := range libc.Find("__assert_fail") {
 		i := libc.frameIn(s, frames)
 		if i < 0 || i+1 == len(frames) {
 			continue
@@ -108,7 +100,7 @@ func (im *image) assertedExpression(libc *module, frames []unwind.Frame) string 
 func (im *image) firstArgument(pc, end addr.Runtime) addr.Runtime {
 	constants := map[x86asm.Arg]addr.Runtime{}
 	for pc < end {
-		inst, ok := x86.Decode(im.Read(pc, make([]byte, x86.MaxLength)))
+		inst, ok := x86.Decode(im.instruction(pc))
 		if pc += addr.Runtime(inst.Len); !ok {
 			return 0
 		}

@@ -1,24 +1,19 @@
 package snapshot
 
 import (
-	"bytes"
 	"cmp"
-	"io"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/cfi"
-	"github.com/stackyard/stackyard/internal/elffile"
 	"github.com/stackyard/stackyard/internal/mmap"
 	"github.com/stackyard/stackyard/internal/signals"
-	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/unwind"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/objfile"
 )
 
 // Thread is a thread at its end.
@@ -55,7 +50,7 @@ type Snapshot struct {
 // New begins the snapshot of a process. p is nil if it cannot be read.
 func New(process *events.Process, p Process) *Snapshot {
 	s := &Snapshot{image: &image{}, Occurrence: &events.Occurrence{
-		Kind: events.Kind_KIND_CRASH, Count: 1, Process: process, Signal: &events.Signal{Number: process.GetExitSignal()},
+		Kind: events.Kind_KIND_CRASH, Source: events.Source_SOURCE_PROCESS, Count: 1, Process: process, Signal: &events.Signal{Number: process.GetExitSignal()},
 	}}
 	if p != nil {
 		s.image = newImage(p)
@@ -77,7 +72,11 @@ func (s *Snapshot) HasFault() bool { return s.faulting != nil }
 // AddFault unwinds the thread that took the deadly signal. history holds its
 // latest crash signals, and ends with that one.
 func (s *Snapshot) AddFault(t *Thread, history []Delivery) {
-	first, stack := s.firstSignal(history, unwind.Walk(s.image, unwindRegisters(&t.Regs)))
+	s.addFault(t, history, unwind.Walk(s.image, unwindRegisters(&t.Regs)))
+}
+
+func (s *Snapshot) addFault(t *Thread, history []Delivery, stack unwind.Stack) {
+	first, stack := s.firstSignal(history, stack)
 	if first.Signal.GetNumber() == int32(unix.SIGTRAP) && first.Signal.GetCode() == signals.SIKernel {
 		stack.Frames[0].ReturnAddress = true // int3 has already run
 	}
@@ -129,7 +128,7 @@ func (s *Snapshot) describe(t *Thread, stack unwind.Stack) *events.Stack {
 		// A jump into a module's data is in none of its functions.
 		if m := s.image.module(f.Site()); m != nil && s.image.Executable(f.Site()) {
 			s.image.prepare(m)
-			frame.Module, frame.ModuleId, frame.Address = m.name(), string(m.stored.ID), uint64(m.bias.ELF(f.PC))
+			frame.Module, frame.ModuleId, frame.Address = m.Name(), string(m.ID()), uint64(m.Bias.ELF(f.PC))
 		}
 		described.Frames = append(described.Frames, frame)
 	}
@@ -154,7 +153,7 @@ func (s *Snapshot) assemble() {
 	slices.SortFunc(s.others, func(a, b *events.Stack) int { return cmp.Compare(a.GetThread().GetId(), b.GetThread().GetId()) })
 	if o.Stacks = s.others; s.faulting != nil {
 		o.Stacks = slices.Insert(o.Stacks, 0, s.faulting)
-	} else if len(o.Stacks) > 1 {
+	} else if len(o.Stacks) > 1 && o.Signal != nil {
 		s.Note("it is not known which thread took the signal")
 	}
 	if m := im.module(addr.Runtime(o.Signal.GetAddress())); m != nil && signals.HasDataAddress(o.Signal) {
@@ -164,44 +163,25 @@ func (s *Snapshot) assemble() {
 		if m.first.Path == o.GetProcess().GetExecutable() {
 			im.prepare(m) // its ID is the default release
 		}
-		o.Modules = append(o.Modules, m.describe())
+		o.Modules = append(o.Modules, m.Describe(m.Bias))
 	}
 }
 
-// File is a binary or a debug file that the occurrence needs.
-type File struct {
-	symfile.Name
-	Module   elffile.ID
-	BaseName string
-	Open     func() (io.ReadCloser, error)
-}
-
-// Files lists them. They can be opened until Close.
-func (s *Snapshot) Files() []File {
-	var files []File
+// Uploads lists the files that the occurrence needs. They can be opened until Close.
+func (s *Snapshot) Uploads() (uploads []objfile.Upload) {
 	used := wire.UsedModules(s.Occurrence)
 	for _, m := range s.image.modules {
-		if !slices.Contains(used, m.stored.ID) {
-			continue
-		}
-		if m.first.Path == vdsoPath {
-			files = append(files, File{m.stored, m.stored.ID, m.name(), func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(m.elf.Bytes())), nil }})
-		}
-		for _, f := range m.files.Files {
-			name := filepath.Base(f.Path)
-			if f.ID == m.stored.ID {
-				name = m.name()
-			}
-			files = append(files, File{f.Name, m.stored.ID, name, func() (io.ReadCloser, error) { return os.Open(f.Path) }})
+		if slices.Contains(used, m.ID()) {
+			uploads = append(uploads, m.Uploads()...)
 		}
 	}
-	return files
+	return uploads
 }
 
 // Close releases the modules' files.
 func (s *Snapshot) Close() {
 	for _, m := range s.image.modules {
-		m.close()
+		m.Close()
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
-// maxLoaded bounds the occurrences that are in memory at once.
+// maxLoaded bounds the files that are in memory at once.
 const maxLoaded = 64
 
 // ErrFilesWait says that the occurrences were delivered, but not all files.
@@ -40,15 +40,16 @@ func (s *Spool) Deliver(ctx context.Context, conn *bus.Conn, log *slog.Logger, u
 		return err
 	}
 	for some := range slices.Chunk(sealed, maxLoaded) {
-		ready := map[string]*events.Occurrence{}
+		ready := map[string][]*events.Occurrence{}
 		for _, f := range some {
 			path := s.path(sealedDir, f.Name())
-			o, err := s.load(path, log)
+			all, err := s.load(path, log)
 			if err != nil {
 				return err
 			}
-			if o != nil && files.sendFor(ctx, o, urgent == nil || slices.Contains(urgent, o.GetId())) {
-				ready[path] = o
+			isUrgent := urgent == nil || slices.ContainsFunc(all, func(o *events.Occurrence) bool { return slices.Contains(urgent, o.GetId()) })
+			if all != nil && !slices.ContainsFunc(all, func(o *events.Occurrence) bool { return !files.sendFor(ctx, o, isUrgent) }) {
+				ready[path] = all
 			}
 		}
 		if err := s.publish(ctx, conn, ready); err != nil {
@@ -81,12 +82,12 @@ func (s *Spool) sealOne(path string) error {
 	return os.Rename(path, s.path(sealedDir, rand.Text()))
 }
 
-// load returns nil for an occurrence that is delivered already, or that cannot be.
-func (s *Spool) load(path string, log *slog.Logger) (*events.Occurrence, error) {
-	o, err := readOccurrence(path)
+// load returns nil for a file that is delivered already, or that cannot be.
+func (s *Spool) load(path string, log *slog.Logger) ([]*events.Occurrence, error) {
+	all, err := readOccurrences(path)
 	switch _, unreadable := errors.AsType[*fs.PathError](err); {
 	case err == nil:
-		return o, nil
+		return all, nil
 	case errors.Is(err, fs.ErrNotExist):
 	case unreadable:
 		return nil, err
@@ -100,19 +101,22 @@ func (s *Spool) load(path string, log *slog.Logger) (*events.Occurrence, error) 
 }
 
 // publish takes occurrences by their paths.
-func (s *Spool) publish(ctx context.Context, conn *bus.Conn, ready map[string]*events.Occurrence) error {
+func (s *Spool) publish(ctx context.Context, conn *bus.Conn, ready map[string][]*events.Occurrence) error {
 	// The lock only spares duplicates, which would count once anyway.
 	if lock, err := s.lockBriefly(deliveryLock); err == nil {
 		defer lock.Close()
 	}
 	byService := map[string][]*events.Occurrence{}
-	for path, o := range ready {
-		if _, err := os.Stat(path); err == nil {
+	for path, all := range ready {
+		if _, err := os.Stat(path); err != nil {
+			continue
+		}
+		for _, o := range all {
 			byService[o.GetOrigin().GetService()] = append(byService[o.GetOrigin().GetService()], o)
 		}
 	}
 	for service, all := range byService {
-		slices.SortFunc(all, func(a, b *events.Occurrence) int { return a.GetTime().AsTime().Compare(b.GetTime().AsTime()) })
+		slices.SortStableFunc(all, func(a, b *events.Occurrence) int { return a.GetTime().AsTime().Compare(b.GetTime().AsTime()) })
 		for _, some := range wire.Batches(all) {
 			if _, err := conn.Publish(ctx, bus.CrashSubject(service), &wire.CrashBatch{Occurrences: some}); err != nil {
 				return err

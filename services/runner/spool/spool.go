@@ -9,6 +9,7 @@ package spool
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,7 +26,7 @@ import (
 )
 
 const (
-	// header begins each occurrence's file. Its last byte is the format's version.
+	// header begins each file of occurrences. Its last byte is the format's version.
 	header = "stackyard-spool\x01"
 
 	maxEventBytes = 256 << 20
@@ -65,18 +66,37 @@ func (s *Spool) Add(o *events.Occurrence) (id string, err error) {
 	}
 	defer lock.Close()
 	path := s.path(openDir, s.runner+"-"+wire.Digest(wire.Fingerprint(o), o.GetOrigin().GetRelease()))
-	switch earlier, err := readOccurrence(path); {
-	case err == nil && o.GetTime().AsTime().Sub(earlier.GetTime().AsTime()) < foldPeriod:
-		earlier.Count += o.GetCount()
-		o = earlier
-	case s.size(openDir)+s.size(sealedDir) > maxEventBytes:
-		return "", fmt.Errorf("the spool %s is full: it holds %d MiB of undelivered crashes", s.dir, maxEventBytes>>20)
+	switch earlier, err := readOccurrences(path); {
+	case err == nil && o.GetTime().AsTime().Sub(earlier[0].GetTime().AsTime()) < foldPeriod:
+		earlier[0].Count += o.GetCount()
+		o = earlier[0]
+	case s.checkRoom() != nil:
+		return "", s.checkRoom()
 	case !errors.Is(err, os.ErrNotExist):
 		if err := s.sealOne(path); err != nil {
 			return "", err
 		}
 	}
-	return o.GetId(), atomicfile.Copy(path, bytes.NewReader(append([]byte(header), wire.Marshal(o)...)))
+	return o.GetId(), write(path, o)
+}
+
+// AddEach keeps occurrences under their own IDs, as those that were read from a file must be.
+func (s *Spool) AddEach(all []*events.Occurrence) error {
+	if err := s.checkRoom(); err != nil {
+		return err
+	}
+	return write(s.path(sealedDir, rand.Text()), all...)
+}
+
+func (s *Spool) checkRoom() error {
+	if s.size(openDir)+s.size(sealedDir) > maxEventBytes {
+		return fmt.Errorf("the spool %s is full: it holds %d MiB of undelivered crashes", s.dir, maxEventBytes>>20)
+	}
+	return nil
+}
+
+func write(path string, all ...*events.Occurrence) error {
+	return atomicfile.Copy(path, bytes.NewReader(append([]byte(header), wire.Marshal(&wire.CrashBatch{Occurrences: all})...)))
 }
 
 func (s *Spool) size(dir string) (total int64) {
@@ -89,7 +109,8 @@ func (s *Spool) size(dir string) (total int64) {
 
 var errNewerFormat = errors.New("it was written by a newer Stackyard")
 
-func readOccurrence(path string) (*events.Occurrence, error) {
+// readOccurrences returns at least one.
+func readOccurrences(path string) ([]*events.Occurrence, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -100,11 +121,17 @@ func readOccurrence(path string) (*events.Occurrence, error) {
 	} else if !ok {
 		return nil, errors.New("it is not a spooled crash")
 	}
-	o := &events.Occurrence{}
-	if err := proto.Unmarshal(body, o); err != nil {
+	batch := &wire.CrashBatch{}
+	if err := proto.Unmarshal(body, batch); err != nil {
 		return nil, err
 	}
-	return o, wire.Check(o)
+	if len(batch.Occurrences) == 0 {
+		return nil, errors.New("it is empty")
+	}
+	for _, o := range batch.Occurrences {
+		err = cmp.Or(err, wire.Check(o))
+	}
+	return batch.Occurrences, err
 }
 
 // Empty reports whether there is nothing to deliver.

@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/procfs"
 	"github.com/stackyard/stackyard/services/runner/snapshot"
 )
 
@@ -16,8 +18,9 @@ import (
 type death struct {
 	*snapshot.Snapshot
 	// process is nil if its memory cannot be read.
-	process *liveProcess
+	process *procfs.Process
 	parent  threadID
+	began   time.Time
 	// followsChild says that the process had just waited for a child that died of the same signal.
 	followsChild bool
 	// awaited is set where the process's own end will not be reported. It holds the threads whose ends will.
@@ -46,18 +49,18 @@ func (s *supervisor) exiting(id threadID, t *thread) {
 func (s *supervisor) capture(id threadID, t *thread, sig syscall.Signal) *death {
 	status := id.status()
 	regs, ok := id.registers()
-	if !ok || status.process == 0 {
+	if !ok || status.process() == 0 {
 		return nil
 	}
-	d := s.dying[status.process]
+	d := s.dying[status.process()]
 	if d == nil {
-		d = beginDeath(id, status.process, sig)
-		s.dying[status.process], d.parent = d, status.parent
+		d = beginDeath(id, status.process(), sig)
+		s.dying[status.process()], d.parent = d, threadID(status.Parent)
 		// A child that it has not waited for is still there, and may have died of the very same kill.
-		last := s.childDeaths[status.process]
-		d.followsChild = last.signal == int32(sig) && time.Since(last.at) < echoPeriod && last.child.status().process == 0
+		last := s.childDeaths[status.process()]
+		d.followsChild = last.signal == int32(sig) && time.Since(last.at) < echoPeriod && last.child.status().process() == 0
 	}
-	ending := &snapshot.Thread{ID: int32(id), Name: id.name(), Regs: regs, OwnPID: int32(status.ownPID)}
+	ending := &snapshot.Thread{ID: int32(id), Name: id.name(), Regs: regs, OwnPID: int32(status.OwnPID)}
 	d.Guard(func() {
 		if history := t.deadlyHistory(sig, &regs); history != nil && !d.HasFault() {
 			d.AddFault(ending, history)
@@ -77,7 +80,7 @@ func (s *supervisor) releaseFaultingInit(id threadID, t *thread, sig syscall.Sig
 		return false
 	}
 	status := id.status()
-	if status.ownPID != 1 || status.caught.has(sig) {
+	if status.OwnPID != 1 || status.Caught.Has(sig) {
 		return false
 	}
 	d := s.capture(id, t, sig)
@@ -87,10 +90,10 @@ func (s *supervisor) releaseFaultingInit(id threadID, t *thread, sig syscall.Sig
 	}
 	delete(s.threads, id)
 	id.resume(unix.PTRACE_DETACH, 0)
-	if d != nil && id == status.process {
+	if d != nil && id == status.process() {
 		d.awaited = map[threadID]bool{}
 		for other := range s.threads {
-			if other.status().process == id {
+			if other.status().process() == id {
 				d.awaited[other] = true
 			}
 		}
@@ -112,9 +115,9 @@ func (s *supervisor) finishDeaths(ended threadID) {
 		// Wrappers such as timeout pass a child's death on by raising its signal. That is one crash.
 		if crash.MerelyRaised() && d.followsChild {
 			crash.Close()
-		} else {
-			s.crashes <- crash
+			crash = nil
 		}
+		s.Ended(End{Process: procfs.ID(process), Crash: crash})
 	}
 	delete(s.childDeaths, ended)
 }
@@ -136,8 +139,8 @@ func (t *thread) deadlyHistory(sig syscall.Signal, regs *unix.PtraceRegs) []snap
 
 func beginDeath(thread, process threadID, sig syscall.Signal) *death {
 	described := &events.Process{Pid: int32(process), Executable: cmp.Or(thread.executable(), process.name()), ExitSignal: int32(sig)}
-	live, err := openProcess(thread)
-	d := &death{Snapshot: snapshot.New(described, nil)}
+	live, err := procfs.Open(procfs.ID(thread))
+	d := &death{Snapshot: snapshot.New(described, nil), began: time.Now()}
 	if err != nil {
 		d.Note("its memory cannot be read, as when a program makes itself undumpable, so there is no stack: %v", err)
 		return d
@@ -149,15 +152,16 @@ func beginDeath(thread, process threadID, sig syscall.Signal) *death {
 
 // unseenDeath is one of which only the exit status is known.
 func unseenDeath(process threadID, executable string, sig syscall.Signal, why string) *death {
-	d := &death{Snapshot: snapshot.New(&events.Process{Pid: int32(process), Executable: executable, ExitSignal: int32(sig)}, nil)}
+	d := &death{Snapshot: snapshot.New(&events.Process{Pid: int32(process), Executable: executable, ExitSignal: int32(sig)}, nil), began: time.Now()}
 	d.Note("there is no stack, as the program was not traced: %s", cmp.Or(why, "it ended before it began to run"))
 	return d
 }
 
 func (d *death) finish() *snapshot.Snapshot {
 	d.Finish()
+	d.Occurrence.Time = timestamppb.New(d.began)
 	if d.process != nil {
-		d.process.memory.Close()
+		d.process.Close()
 	}
 	return d.Snapshot
 }

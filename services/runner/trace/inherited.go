@@ -8,6 +8,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/bytesio"
 	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/signals"
 )
 
 // sigIgn is SIG_IGN.
@@ -21,8 +22,8 @@ const sigIgn = 1
 // tells what it was. Its runtime keeps a record, which is read here as a
 // debugger would. Where that fails, as in a stripped build, only what Go left
 // alone is known: SIGHUP, SIGINT and the signals of job control.
-func inheritedSignals() (ignored, blocked signalSet) {
-	ignored = threadID(os.Getpid()).status().ignored
+func inheritedSignals() (ignored, blocked signals.Set) {
+	ignored = threadID(os.Getpid()).status().Ignored
 	self, err := elffile.Open("/proc/self/exe")
 	if err != nil {
 		return ignored, 0
@@ -40,12 +41,12 @@ func inheritedSignals() (ignored, blocked signalSet) {
 		}
 		switch len(value) {
 		case 8:
-			blocked = signalSet(binary.LittleEndian.Uint64(value))
-		case 8 * (1 + lastSignal):
+			blocked = signals.Set(binary.LittleEndian.Uint64(value))
+		case 8 * (1 + signals.Last):
 			handlers := bytesio.At(value, 8)
-			for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
+			for sig := syscall.Signal(1); sig <= signals.Last; sig++ {
 				if handlers.U64() == sigIgn {
-					ignored |= setOf(sig)
+					ignored |= signals.SetOf(sig)
 				}
 			}
 		}

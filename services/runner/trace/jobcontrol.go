@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stackyard/stackyard/internal/signals"
 )
 
 // The shell waits for us, not for the program, so we stop when the program
@@ -27,7 +29,7 @@ const (
 
 func (t threadID) staysStopped() bool {
 	status := t.status()
-	return (status.state == 't' || status.state == 'T') && status.pending&setOf(unix.SIGCONT, unix.SIGKILL) == 0
+	return (status.State == 't' || status.State == 'T') && status.Pending&signals.SetOf(unix.SIGCONT, unix.SIGKILL) == 0
 }
 
 // followStop is called while the main process has stopped and no tracee needs us.
@@ -59,7 +61,7 @@ func (s *supervisor) followStop() {
 
 func (s *supervisor) othersRun() bool {
 	for id, t := range s.threads {
-		if !t.listening && id.status().process != s.main {
+		if !t.listening && id.status().process() != s.main {
 			return true
 		}
 	}
@@ -105,7 +107,7 @@ func ServeAsHelper() {
 	}
 	program, _ := strconv.Atoi(os.Args[1])
 	for parent := threadID(os.Getppid()); ; time.Sleep(wakerPeriod) {
-		if !threadID(program).staysStopped() && parent.status().state == 'T' {
+		if !threadID(program).staysStopped() && parent.status().State == 'T' {
 			parent.signal(unix.SIGCONT)
 		}
 	}

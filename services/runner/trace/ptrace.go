@@ -10,10 +10,23 @@ import (
 
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/procfs"
 )
 
 const traceOptions = unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK |
 	unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT | unix.PTRACE_O_TRACESYSGOOD
+
+// threadID is a thread that we may trace.
+type threadID procfs.ID
+
+type threadStatus struct{ procfs.Status }
+
+func (s threadStatus) process() threadID { return threadID(s.Process) }
+
+func (t threadID) status() threadStatus        { return threadStatus{procfs.ID(t).Status()} }
+func (t threadID) name() string                { return procfs.ID(t).Name() }
+func (t threadID) executable() string          { return procfs.ID(t).Executable() }
+func (t threadID) procPath(name string) string { return procfs.ID(t).Path(name) }
 
 // syscallStop is the stop signal of a system call's entry or exit.
 const syscallStop = unix.SIGTRAP | 0x80
@@ -66,7 +79,7 @@ func (t threadID) resume(request int, sig syscall.Signal) { _ = t.request(reques
 
 func (t threadID) signal(sig syscall.Signal) { _ = unix.Kill(int(t), sig) } // likewise
 
-func (t threadID) setSignalMask(mask signalSet) {
+func (t threadID) setSignalMask(mask signals.Set) {
 	_, _, _ = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SETSIGMASK, uintptr(t), unsafe.Sizeof(mask), uintptr(unsafe.Pointer(&mask)), 0, 0)
 }
 

@@ -8,17 +8,17 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-)
 
-const lastSignal = 64
+	"github.com/stackyard/stackyard/internal/signals"
+)
 
 var (
 	// Those that cannot be caught, concern only us, or belong to the Go runtime or a C library.
-	notRelayed = setOf(unix.SIGKILL, unix.SIGSTOP, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF, 32, 33)
+	notRelayed = signals.SetOf(unix.SIGKILL, unix.SIGSTOP, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF, 32, 33)
 	// Those that our own writes raise. They are caught, so that they do not end us.
-	selfInflicted = setOf(unix.SIGPIPE, unix.SIGXFSZ)
-	fromTerminal  = setOf(unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGWINCH)
-	stopSignals   = setOf(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+	selfInflicted = signals.SetOf(unix.SIGPIPE, unix.SIGXFSZ)
+	fromTerminal  = signals.SetOf(unix.SIGINT, unix.SIGQUIT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGWINCH)
+	stopSignals   = signals.SetOf(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 )
 
 // relay passes the signals that are sent to us on to the program.
@@ -29,7 +29,7 @@ var (
 // pending signals are therefore those of the group.
 type relay struct {
 	received chan os.Signal
-	ignored  signalSet
+	ignored  signals.Set
 	quit     chan struct{}
 	running  sync.WaitGroup
 	ended    atomic.Bool
@@ -40,29 +40,20 @@ type relay struct {
 }
 
 // newRelay catches signals from now on, but leaves ignored ones for the program to inherit.
-func newRelay(ignored signalSet) *relay {
+func newRelay(ignored signals.Set) *relay {
 	r := &relay{received: make(chan os.Signal, 64), ignored: ignored, quit: make(chan struct{})}
-	signal.Notify(r.received, (^ignored &^ notRelayed).list()...)
+	signal.Notify(r.received, (^ignored &^ notRelayed).List()...)
 	if ignored != 0 {
-		signal.Ignore(ignored.list()...)
+		signal.Ignore(ignored.List()...)
 	}
 	return r
-}
-
-func (s signalSet) list() (signals []os.Signal) {
-	for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
-		if s.has(sig) {
-			signals = append(signals, sig)
-		}
-	}
-	return signals
 }
 
 func (r *relay) start(program threadID) {
 	// The program may yet handle what it inherited as ignored. And with SIGCHLD
 	// ignored, the kernel would discard an untraced child's exit status.
 	if r.ignored != 0 {
-		signal.Notify(r.received, r.ignored.list()...)
+		signal.Notify(r.received, r.ignored.List()...)
 	}
 	r.running.Go(func() { onOwnThread(func() { r.forward(program) }) })
 }
@@ -76,12 +67,12 @@ func (r *relay) forward(program threadID) {
 			return
 		case received := <-r.received:
 			sig := received.(syscall.Signal)
-			if stopSignals.has(sig) {
+			if stopSignals.Has(sig) {
 				r.askedToStop.Store(true)
 			}
 			group, _ := unix.Getpgid(int(program))
 			reached := witness.saw(sig) && group == unix.Getpgrp()
-			if sig == unix.SIGCONT && r.ownsContinue.Swap(false) || (notRelayed | selfInflicted).has(sig) {
+			if sig == unix.SIGCONT && r.ownsContinue.Swap(false) || (notRelayed | selfInflicted).Has(sig) {
 				continue
 			}
 			if !reached && !r.ended.Load() {
@@ -100,7 +91,7 @@ func (r *relay) close() {
 	close(r.quit)
 	r.running.Wait()
 	signal.Stop(r.received)
-	signal.Ignore((r.ignored&^setOf(unix.SIGCHLD) | stopSignals | setOf(unix.SIGPIPE)).list()...)
+	signal.Ignore((r.ignored&^signals.SetOf(unix.SIGCHLD) | stopSignals | signals.SetOf(unix.SIGPIPE)).List()...)
 }
 
 // witness is 0 where ptrace is denied.
@@ -123,13 +114,13 @@ func (w witness) saw(sig syscall.Signal) bool {
 	id := threadID(w)
 	if id == 0 {
 		// Guess: the terminal sends these to its foreground group.
-		return fromTerminal.has(sig) && inForeground()
+		return fromTerminal.Has(sig) && inForeground()
 	}
-	if !id.status().pending.has(sig) {
+	if !id.status().Pending.Has(sig) {
 		return false
 	}
 	// Resumed with a signal pending, it takes that and stops again before it runs.
-	id.setSignalMask(^setOf(sig))
+	id.setSignalMask(^signals.SetOf(sig))
 	id.resume(unix.PTRACE_CONT, 0)
 	_, _, _ = wait(id, 0)
 	return true

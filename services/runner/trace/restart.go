@@ -20,6 +20,8 @@ const (
 	// errRestartNoHandler is the kernel's ERESTARTNOHAND: restart, unless a
 	// handler runs first, in which case the result is EINTR.
 	errRestartNoHandler = -514
+	// errRestart and errRestartAlways are ERESTARTSYS, which a handler without SA_RESTART turns into EINTR, and ERESTARTNOINTR.
+	errRestart, errRestartAlways = -512, -513
 	// errAtEntry is what rax holds when a system call is entered.
 	errAtEntry = -int64(unix.ENOSYS)
 )
@@ -69,6 +71,14 @@ func (r *restart) undoInterruption(id threadID, regs *unix.PtraceRegs) {
 	result = errRestartNoHandler
 	regs.Rax = uint64(result)
 	id.setRegisters(regs)
+}
+
+// restartTappedWrite keeps a write to stderr from failing because a signal came while it waited for the tap.
+func restartTappedWrite(id threadID, regs *unix.PtraceRegs) {
+	if result := int64(errRestartAlways); (regs.Orig_rax == unix.SYS_WRITE || regs.Orig_rax == unix.SYS_WRITEV) && int32(regs.Rdi) == 2 && int64(regs.Rax) == errRestart {
+		regs.Rax = uint64(result)
+		id.setRegisters(regs)
+	}
 }
 
 // abandon stops following the call.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/elffile"
 	"github.com/stackyard/stackyard/internal/mmap"
+	"github.com/stackyard/stackyard/internal/signals"
 )
 
 // StartError says why a program could not be started.
@@ -66,6 +67,8 @@ func (s *supervisor) start(args []string) error {
 	s.executable = path
 	if gainsPrivileges(path) {
 		s.untraced = "it is setuid or setgid, and would lose its privileges under a tracer"
+	} else {
+		s.tapped = s.Tap()
 	}
 	err = s.spawn(path, args)
 	if errors.Is(err, syscall.ENOEXEC) && isText(path) {
@@ -87,7 +90,7 @@ func (s *supervisor) start(args []string) error {
 func (s *supervisor) spawn(path string, args []string) error {
 	forkExec := func(traced bool) error {
 		pid, err := syscall.ForkExec(path, args, &syscall.ProcAttr{
-			Env: os.Environ(), Files: []uintptr{0, 1, 2},
+			Env: s.Env, Files: []uintptr{0, 1, 2},
 			// Whoever kills us outright means to kill the program.
 			Sys: &syscall.SysProcAttr{Ptrace: traced, Pdeathsig: unix.SIGKILL},
 		})
@@ -133,7 +136,7 @@ func (s *supervisor) seize() {
 		child.resume(unix.PTRACE_DETACH, 0)
 		return
 	}
-	child.setSignalMask(s.blocked &^ setOf(unix.SIGCONT))
+	child.setSignalMask(s.blocked &^ signals.SetOf(unix.SIGCONT))
 	child.resume(unix.PTRACE_DETACH, unix.SIGSTOP)
 	if _, _, ok := s.awaitStop(); !ok {
 		return

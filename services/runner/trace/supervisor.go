@@ -15,14 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/services/runner/procfs"
 	"github.com/stackyard/stackyard/services/runner/snapshot"
 )
 
 const (
 	// maxHistory covers a fault, and a handler that takes more while it reports it, as Java's does.
 	maxHistory = 32
-	// maxQueuedCrashes is how many snapshots may wait for Crashed before the program does.
-	maxQueuedCrashes = 16
 	// followPeriod is how long other processes stay traced after the main one has crashed.
 	followPeriod = 200 * time.Millisecond
 	// maxFollow bounds the wait for those that have the signal, but have yet to get a processor.
@@ -32,9 +31,24 @@ const (
 // Config is what to run, and whom to tell.
 type Config struct {
 	Args []string
-	// Crashed is called for one snapshot at a time, while the program runs on.
-	Crashed func(*snapshot.Snapshot)
-	Warn    func(message string)
+	Env  []string
+	// Tap is called on the thread that then starts the program, unless that is
+	// setuid. It reports whether writes to stderr wait for us from now on.
+	Tap func() bool
+	// Ended is called for each traced process, and for the program. All of them wait while it runs.
+	Ended func(End)
+	Warn  func(message string)
+}
+
+// End is the end of a process, or of a thread.
+type End struct {
+	Process procfs.ID
+	// Succeeded says that it exited with 0.
+	Succeeded bool
+	// Crash is nil unless it crashed. Its receiver closes it.
+	Crash *snapshot.Snapshot
+	// Early says that it is about to end. If it is the program, its end is told once more.
+	Early bool
 }
 
 // Run runs the program with this process's descriptors, and stands in for it
@@ -43,37 +57,30 @@ type Config struct {
 func Run(config Config) (status unix.WaitStatus, err error) {
 	s := supervisor{
 		Config: config, threads: map[threadID]*thread{}, dying: map[threadID]*death{}, childDeaths: map[threadID]childDeath{},
-		crashes: make(chan *snapshot.Snapshot, maxQueuedCrashes),
 	}
-	var ignored signalSet
+	var ignored signals.Set
 	ignored, s.blocked = inheritedSignals()
 	s.relay = newRelay(ignored)
 	defer s.relay.close()
-	go func() {
-		defer close(s.crashes)
-		onOwnThread(func() {
-			if err = s.start(config.Args); err == nil {
-				s.relay.start(s.main)
-				err = s.supervise()
-			}
-		})
-	}()
-	for crash := range s.crashes {
-		config.Crashed(crash)
-		crash.Close()
-	}
+	onOwnThread(func() {
+		if err = s.start(config.Args); err == nil {
+			s.relay.start(s.main)
+			err = s.supervise()
+		}
+	})
 	return s.exit, err
 }
 
 type supervisor struct {
 	Config
 	relay   *relay
-	blocked signalSet
+	blocked signals.Set
 
 	main       threadID
 	executable string
 	// untraced says why the main process is not traced, if it is not.
 	untraced string
+	tapped   bool
 	exit     unix.WaitStatus
 	endedAt  time.Time
 	// stoppedBy is the signal that stopped the main process at stoppedAt, until we have followed it.
@@ -83,7 +90,6 @@ type supervisor struct {
 	threads     map[threadID]*thread
 	dying       map[threadID]*death
 	childDeaths map[threadID]childDeath
-	crashes     chan *snapshot.Snapshot
 }
 
 type thread struct {
@@ -129,7 +135,7 @@ func (s *supervisor) othersMayFollow() bool {
 	for id, t := range s.threads {
 		status, n := id.status(), len(t.history)
 		taken := n > 0 && t.history[n-1].Signal.GetNumber() == int32(sig)
-		if !t.listening && !(status.caught | status.ignored | status.blocked).has(sig) && (taken || status.pending.has(sig) || status.state == 't') {
+		if !t.listening && !(status.Caught | status.Ignored | status.Blocked).Has(sig) && (taken || status.Pending.Has(sig) || status.State == 't') {
 			return true
 		}
 	}
@@ -139,7 +145,9 @@ func (s *supervisor) othersMayFollow() bool {
 func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
 	sig, event := stopOf(status)
 	if id == s.main && s.untraced != "" {
-		s.stoppedBy, s.stoppedAt = sig, time.Now()
+		if event == 0 { // else it is CatchAbort's stop
+			s.stoppedBy, s.stoppedAt = sig, time.Now()
+		}
 		return
 	}
 	t := s.threads[id]
@@ -175,7 +183,7 @@ func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
 		t.restart.atSyscall(id)
 	default:
 		deliver = sig
-		if recorded := t.signalled(id, sig); recorded && s.releaseFaultingInit(id, t, sig) {
+		if recorded := t.signalled(id, sig, s.tapped); recorded && s.releaseFaultingInit(id, t, sig) {
 			return
 		}
 	}
@@ -183,10 +191,10 @@ func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
 }
 
 // ignoredByDefault are the signals that an untraced thread never even wakes for.
-var ignoredByDefault = setOf(unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH)
+var ignoredByDefault = signals.SetOf(unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH)
 
 // signalled reports whether the signal entered the thread's history.
-func (t *thread) signalled(id threadID, sig syscall.Signal) (recorded bool) {
+func (t *thread) signalled(id threadID, sig syscall.Signal, tapped bool) (recorded bool) {
 	regs, ok := id.registers()
 	if !ok {
 		return false
@@ -197,9 +205,12 @@ func (t *thread) signalled(id threadID, sig syscall.Signal) (recorded bool) {
 			recorded = true
 		}
 	}
+	if tapped && sig != unix.SIGTTOU {
+		restartTappedWrite(id, &regs)
+	}
 	if !wasInterrupted(&regs) {
 		t.restart.abandon()
-	} else if status := id.status(); (status.ignored | ignoredByDefault&^status.caught).has(sig) {
+	} else if status := id.status(); (status.Ignored | ignoredByDefault&^status.Caught).Has(sig) {
 		t.restart.undoInterruption(id, &regs)
 	} else {
 		t.restart.abandon()
@@ -243,6 +254,9 @@ func (s *supervisor) ended(id threadID, status unix.WaitStatus) {
 		if s.dying[id] == nil && status.Signaled() && signals.IsCrash(status.Signal()) {
 			s.dying[id] = unseenDeath(id, s.executable, status.Signal(), s.untraced)
 		}
+	}
+	if s.dying[id] == nil {
+		s.Ended(End{Process: procfs.ID(id), Succeeded: status.Exited() && status.ExitStatus() == 0})
 	}
 	s.finishDeaths(id)
 }

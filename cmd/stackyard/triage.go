@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/client"
+	"github.com/stackyard/stackyard/internal/names"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+func triageCommands(o *options) []*cobra.Command {
+	var until *timestamppb.Timestamp
+	command := func(use, short string, what wire.Action, args cobra.PositionalArgs) *cobra.Command {
+		return &cobra.Command{Use: use, Short: short, Args: args, RunE: action(func(cmd *cobra.Command, args []string) error {
+			return o.triage(cmd.Context(), &wire.Command{Id: rand.Text(), Action: what, IssueId: args[0], OtherIds: args[1:], Until: until})
+		})}
+	}
+	mute := command("mute ID", "Go on counting an issue, but report nothing of it", wire.Action_ACTION_MUTE, cobra.ExactArgs(1))
+	mute.Flags().Func("for", "end the mute after this `duration`, such as 12h or 7d (default: never)", func(text string) error {
+		d, err := parseDuration(text)
+		if until = timestamppb.New(time.Now().Add(d)); err == nil && d == 0 {
+			return errors.New("want a length of time above zero")
+		}
+		return err
+	})
+	return []*cobra.Command{
+		mute,
+		command("resolve ID", "Mark an issue as fixed; it regresses if it comes from a release that it was not seen on", wire.Action_ACTION_RESOLVE, cobra.ExactArgs(1)),
+		command("reopen ID", "Open an issue that is resolved or muted", wire.Action_ACTION_REOPEN, cobra.ExactArgs(1)),
+		command("merge INTO ID...", "Count issues of one service as one, from now on too", wire.Action_ACTION_MERGE, cobra.MinimumNArgs(2)),
+		command("unmerge ID", "Take an issue out of the one that it was merged into, or take all out of this one", wire.Action_ACTION_UNMERGE, cobra.ExactArgs(1)),
+	}
+}
+
+func (o *options) triage(ctx context.Context, command *wire.Command) error {
+	var outcome *wire.Outcome
+	err := o.query(ctx, func(ctx context.Context, conn *bus.Conn) (err error) {
+		outcome, err = client.Change(ctx, conn, command)
+		for i := 0; err == nil && o.json && i < len(outcome.Issues); i++ {
+			outcome.Issues[i], err = client.Issue(ctx, conn, outcome.Issues[i].GetId())
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if outcome.GetUnchanged() {
+		say("that was so already")
+	}
+	if o.json {
+		return writeJSON(os.Stdout, outcome.GetIssues()...)
+	}
+	_, err = fmt.Print(styleFor(os.Stdout).IssueTable(outcome.GetIssues(), time.Now()))
+	return err
+}
+
+func helpersCommand(o *options) *cobra.Command {
+	var service string
+	change := func(use, short string, what wire.Action, unchanged string) *cobra.Command {
+		return &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(1), RunE: action(func(cmd *cobra.Command, args []string) error {
+			command := &wire.Command{Id: rand.Text(), Action: what, Helper: &events.Helper{Pattern: helperPattern(args[0]), Service: service}}
+			return o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) error {
+				changed, err := client.ChangeHelpers(ctx, conn, command)
+				if err == nil && !changed {
+					say(unchanged, args[0])
+				}
+				return err
+			})
+		})}
+	}
+	list := &cobra.Command{Use: "list", Short: "List the patterns", Args: cobra.NoArgs, RunE: action(func(cmd *cobra.Command, _ []string) error {
+		var helpers []*events.Helper
+		err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
+			helpers, err = client.Helpers(ctx, conn, service)
+			return err
+		})
+		if err != nil || o.json {
+			return errors.Join(err, writeJSON(os.Stdout, helpers...))
+		}
+		_, err = fmt.Print(styleFor(os.Stdout).HelperTable(helpers))
+		return err
+	})}
+	cmd := group("helpers", "Name your own functions that are never to be blamed", list,
+		change("add PATTERN", "Blame the callers of these functions from now on; * stands for any text", wire.Action_ACTION_ADD_HELPER, "%s is a helper already"),
+		change("remove PATTERN", "Blame these functions again", wire.Action_ACTION_REMOVE_HELPER, "%s was no helper; `stackyard issues helpers list` shows them"))
+	cmd.Example = "  stackyard issues helpers add 'util::checked_*' --service api"
+	cmd.PersistentFlags().StringVar(&service, "service", "", "for this service `name` alone (default: all)")
+	return cmd
+}
+
+// helperPattern takes a name as a stack shows it too: with its arguments.
+func helperPattern(text string) string {
+	if text = strings.TrimSpace(text); strings.Contains(text, "*") && !strings.ContainsAny(text, "(<") {
+		return text
+	}
+	return names.Canonical(text)
+}

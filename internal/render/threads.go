@@ -1,0 +1,161 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// What a report shows, unless it is Full, of the stacks that only explain the first.
+const (
+	maxSideStacks = 8
+	maxSideLines  = 10
+
+	maxNamedThreads = 8
+)
+
+func (p *page) stacks(o *events.Occurrence) {
+	var idle []*events.Stack
+	key, side := len(wire.KeyStacks(o)), 0
+	for i, s := range o.GetStacks() {
+		lines := maxStackLines
+		switch {
+		case i < key:
+		case s.GetRole() == events.Role_ROLE_UNSPECIFIED:
+			idle = append(idle, s)
+			continue
+		case side == maxSideStacks && !p.Full:
+			continue
+		default:
+			side, lines = side+1, maxSideLines
+		}
+		p.line("")
+		if len(s.GetFrames()) == 0 {
+			p.line("%s.", heading(o, i))
+			continue
+		}
+		p.line("%s:", heading(o, i))
+		p.WriteString(p.stack(s, lines))
+	}
+	p.idleThreads(idle)
+}
+
+// idleThreads shows those that wait at one place once.
+func (p *page) idleThreads(stacks []*events.Stack) {
+	var texts []string
+	threads, count := map[string][]*events.Thread{}, 0
+	for _, s := range stacks {
+		if count += 1 + len(s.GetIdenticalThreads()); !p.Full {
+			continue
+		}
+		text := p.stack(s, maxStackLines)
+		if threads[text] == nil {
+			texts = append(texts, text)
+		}
+		threads[text] = append(append(threads[text], s.GetThread()), s.GetIdenticalThreads()...)
+	}
+	if count > 0 && !p.Full {
+		p.line("%s", p.paint(dim, "`stackyard issues show` has "+Count(count, "other thread")+"."))
+	}
+	for _, text := range texts {
+		p.line("")
+		p.line("%s:", threadsText(threads[text]))
+		p.WriteString(text)
+	}
+}
+
+func heading(o *events.Occurrence, i int) string {
+	s := o.GetStacks()[i]
+	thread, by := threadText(s.GetThread()), ""
+	if thread != "" {
+		by = " by " + thread
+	}
+	switch role := s.GetRole(); {
+	case role == events.Role_ROLE_ACCESS, o.GetKind() == events.Kind_KIND_RACE && i < 2:
+		return accessText(s, i > 0) + by
+	case role == events.Role_ROLE_ALLOCATION:
+		return "Allocated" + by
+	case role == events.Role_ROLE_FREE:
+		return "Freed" + by
+	case role == events.Role_ROLE_THREAD_CREATION:
+		return capitalized(cmp.Or(thread, "the thread")) + " was made at"
+	case role == events.Role_ROLE_OTHER:
+		return capitalized(Clip(cmp.Or(s.GetHeading(), "also"), maxName))
+	}
+	text := capitalized(cmp.Or(thread, "stack"))
+	if pid := o.GetProcess().GetPid(); pid != 0 {
+		text += fmt.Sprintf(" of process %d", pid)
+	}
+	if program := o.GetProcess().GetExecutable(); program != "" {
+		text += ", " + Clip(filepath.Base(program), maxName)
+	}
+	return text
+}
+
+var accessTypes = map[events.AccessType]string{events.AccessType_ACCESS_TYPE_READ: "read", events.AccessType_ACCESS_TYPE_WRITE: "write"}
+
+func accessText(s *events.Stack, previous bool) string {
+	a := s.GetAccess()
+	text := cmp.Or(accessTypes[a.GetType()], "access")
+	if a.GetAtomic() {
+		text = "atomic " + text
+	}
+	if previous {
+		text = "previous " + text
+	}
+	if a.GetSize() > 0 {
+		text += fmt.Sprintf(" of size %d", a.GetSize())
+	}
+	if b, t := a.GetBlock(), a.GetThread(); b != nil || t != nil {
+		text += fmt.Sprintf(" in block (%d,%d,%d), thread (%d,%d,%d),", b.GetX(), b.GetY(), b.GetZ(), t.GetX(), t.GetY(), t.GetZ())
+	}
+	if a != nil && a.Lane != nil {
+		text += fmt.Sprintf(" by lane %d", a.GetLane())
+	}
+	if a.GetSameWave() {
+		text += " in the same wave"
+	} else if len(s.GetFrames()) == 0 && previous {
+		text += " of unknown origin"
+	}
+	return capitalized(strings.TrimSuffix(text, ","))
+}
+
+func capitalized(s string) string {
+	if s == "" || s[0] < 'a' || s[0] > 'z' {
+		return s
+	}
+	return strings.ToUpper(s[:1]) + s[1:]
+}
+
+// threadText is empty for a thread of which nothing is known.
+func threadText(t *events.Thread) string {
+	text := Clip(t.GetLabel(), maxName)
+	if text == "" && t.GetId() != 0 {
+		text = fmt.Sprint(t.GetId())
+	}
+	if t.GetName() != "" {
+		text = strings.TrimSpace(text + ` "` + Clip(t.GetName(), maxName) + `"`)
+	}
+	if text == "" || strings.Contains(t.GetLabel(), " ") {
+		return text // as "goroutine 7"
+	}
+	return "thread " + text
+}
+
+func threadsText(threads []*events.Thread) string {
+	if len(threads) == 1 {
+		return capitalized(cmp.Or(threadText(threads[0]), "another thread"))
+	}
+	var names []string
+	for _, t := range threads[:min(len(threads), maxNamedThreads)] {
+		names = append(names, strings.TrimPrefix(threadText(t), "thread "))
+	}
+	if len(threads) > maxNamedThreads {
+		names = append(names, "…")
+	}
+	return fmt.Sprintf("%d threads (%s)", len(threads), strings.Join(names, ", "))
+}

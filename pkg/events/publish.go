@@ -1,0 +1,95 @@
+package events
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"debug/elf"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+)
+
+// OccurrencePrefix and a ServiceToken make the subject on which a producer
+// publishes an Occurrence, through JetStream.
+const OccurrencePrefix = "stackyard.occurrences."
+
+// Publish hands over a crash, a race or another finding, and returns once the
+// bus has stored it. The occurrence needs a service and a kind. If it lacks an
+// ID or a time, Publish sets them, so publishing it again counts once.
+//
+// A frame needs only its runtime_address, and return_address if it follows a
+// call, when the occurrence lists its module: see ReadModule. Names come from
+// the files that `stackyard symbols upload` is given, before or afterwards.
+func Publish(ctx context.Context, nc *nats.Conn, o *Occurrence) error {
+	if o.GetOrigin().GetService() == "" {
+		return errors.New("an occurrence needs origin.service")
+	}
+	if !slices.Contains([]Kind{Kind_KIND_CRASH, Kind_KIND_RACE, Kind_KIND_SANITIZER}, o.GetKind()) {
+		return errors.New("an occurrence's kind is crash, race or sanitizer")
+	}
+	if o.Id == "" {
+		o.Id = rand.Text()
+	}
+	if o.Time == nil {
+		o.Time = timestamppb.Now()
+	}
+	data, err := proto.Marshal(o)
+	if err != nil {
+		return err
+	}
+	js, err := jetstream.New(nc)
+	if err == nil {
+		_, err = js.Publish(ctx, OccurrencePrefix+ServiceToken(o.GetOrigin().GetService()), data)
+	}
+	return err
+}
+
+// ReadModule describes an ELF file whose addresses lie loadBias higher at run
+// time: the dlpi_addr of dl_iterate_phdr. The file needs a GNU build ID.
+func ReadModule(path string, loadBias uint64) (*Module, error) {
+	f, err := elf.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	m := &Module{Path: path, LoadBias: loadBias, BuildId: buildID(f)}
+	if m.Id = m.BuildId; m.Id == "" {
+		return nil, fmt.Errorf("%s has no build ID; link it with --build-id", path)
+	}
+	for _, p := range f.Progs {
+		if p.Type != elf.PT_LOAD {
+			continue
+		}
+		var permissions strings.Builder
+		for i, flag := range []elf.ProgFlag{elf.PF_R, elf.PF_W, elf.PF_X} {
+			permissions.WriteByte(map[bool]byte{true: "rwx"[i], false: '-'}[p.Flags&flag != 0])
+		}
+		m.Segments = append(m.Segments, &Segment{Address: p.Vaddr, Size: p.Memsz, FileOffset: p.Off, Permissions: permissions.String()})
+	}
+	return m, nil
+}
+
+func buildID(f *elf.File) string {
+	// A note is its name's size, its value's size, its type, its name and its value.
+	const typeAndName = "\x03\x00\x00\x00GNU\x00"
+	for _, p := range f.Progs {
+		if p.Type != elf.PT_NOTE {
+			continue
+		}
+		notes, _ := io.ReadAll(p.Open()) // what cannot be read holds no ID
+		if before, value, ok := bytes.Cut(notes, []byte(typeAndName)); ok && len(before) >= 4 {
+			return hex.EncodeToString(value[:min(len(value), int(binary.LittleEndian.Uint32(before[len(before)-4:])))])
+		}
+	}
+	return ""
+}

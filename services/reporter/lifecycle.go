@@ -1,0 +1,98 @@
+package reporter
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// maxResolvedReleases bounds the list in an issue. The tallies have them all.
+const maxResolvedReleases = 100
+
+func refuse(format string, args ...any) *wire.Outcome {
+	return &wire.Outcome{Refusal: fmt.Sprintf(format, args...)}
+}
+
+func (t tracker) obey(c *wire.Command) *wire.Outcome {
+	switch c.GetAction() {
+	case wire.Action_ACTION_ADD_HELPER, wire.Action_ACTION_REMOVE_HELPER, wire.Action_ACTION_UPGRADE_RULE:
+		return t.changeRule(c)
+	default:
+	}
+	record := readIssue(&t.Reader, issueID(&t.Reader, c.GetIssueId()))
+	if record == nil {
+		return refuse("there is no issue %s", c.GetIssueId())
+	}
+	issue, unchanged := record.Issue, false
+	switch c.GetAction() {
+	case wire.Action_ACTION_MERGE:
+		return t.obeyMerge(record, c.GetOtherIds())
+	case wire.Action_ACTION_UNMERGE:
+		return t.obeyUnmerge(record, append(c.GetOtherIds(), "")[0])
+	case wire.Action_ACTION_RESOLVE:
+		if unchanged = issue.State == events.State_STATE_RESOLVED; !unchanged {
+			record.setState(events.State_STATE_RESOLVED)
+			record.ResolvedAt = timestamppb.New(t.Time)
+			t.noteResolvedReleases(record)
+			t.report(record, events.Change_CHANGE_RESOLVED)
+		}
+	case wire.Action_ACTION_MUTE:
+		if unchanged = issue.State == events.State_STATE_MUTED && proto.Equal(issue.MutedUntil, c.GetUntil()); !unchanged {
+			record.setState(events.State_STATE_MUTED)
+			issue.MutedUntil = c.GetUntil()
+			t.report(record, events.Change_CHANGE_MUTED)
+		}
+	case wire.Action_ACTION_REOPEN:
+		if unchanged = issue.State == events.State_STATE_OPEN; !unchanged {
+			t.reopen(record, events.Change_CHANGE_REOPENED)
+		}
+	default:
+		return refuse("this reporter does not know the command %v", c.GetAction())
+	}
+	return &wire.Outcome{Issues: []*events.Issue{issue}, Unchanged: unchanged}
+}
+
+func (r *IssueRecord) setState(state events.State) {
+	r.Issue.State, r.Issue.MutedUntil, r.Issue.ResolvedReleases, r.ResolvedAt = state, nil, nil, nil
+}
+
+// inherit gives an issue that is split from another what users decided about that one.
+func (r *IssueRecord) inherit(from *IssueRecord) {
+	r.Issue.State, r.Issue.MutedUntil, r.Issue.ResolvedReleases, r.ResolvedAt = from.Issue.State, from.Issue.MutedUntil, from.Issue.ResolvedReleases, from.ResolvedAt
+}
+
+func (t tracker) reopen(record *IssueRecord, change events.Change) {
+	record.setState(events.State_STATE_OPEN)
+	t.report(record, change)
+}
+
+func (t tracker) noteResolvedReleases(record *IssueRecord) {
+	if record.Issue.State != events.State_STATE_RESOLVED {
+		return
+	}
+	var releases []string
+	for _, tally := range largest(sumTallies(&t.Reader, record.Issue.Id, releaseFacet), maxResolvedReleases) {
+		if tally.Value != "" {
+			releases = append(releases, tally.Value)
+		}
+	}
+	record.Issue.ResolvedReleases = releases
+}
+
+// hasSeen reports whether a resolved issue had come from a release. Any other
+// would have reopened it, so all that its tallies hold are old.
+func (t tracker) hasSeen(record *IssueRecord, release string) bool {
+	return release != "" && (slices.Contains(record.Issue.ResolvedReleases, release) ||
+		slices.ContainsFunc(variantsIn(&t.Reader, record.Issue.Id), func(name string) bool { return t.has(tallyPrefix + name + "/" + releaseFacet + release) }))
+}
+
+// regressesWith reports whether a variant, which symbols show to be of a resolved issue, reopens it.
+func (t tracker) regressesWith(record *IssueRecord, name string, variant *events.Issue) bool {
+	return record.Issue.State == events.State_STATE_RESOLVED && variant.LastSeen.AsTime().After(record.ResolvedAt.AsTime()) &&
+		slices.ContainsFunc(keysUnder(&t.Reader, tallyPrefix+name+"/"+releaseFacet), func(release string) bool { return !t.hasSeen(record, release) })
+}

@@ -1,0 +1,96 @@
+package reporter
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// maxReceiptWait ends the wait for an occurrence that never comes.
+const maxReceiptWait = 15 * time.Minute
+
+// await calls read once the occurrence or command with this ID has been applied.
+func (p *partition) await(ctx context.Context, id string, read func(*store.Reader, *ReceiptRecord)) error {
+	ctx, cancel := context.WithTimeout(ctx, maxReceiptWait)
+	defer cancel()
+	var failure error
+	err := p.fold.Wait(ctx, func(done uint64) (applied bool) {
+		failure = p.db.View(func(r *store.Reader) {
+			record := &ReceiptRecord{}
+			if applied = fold.Receipt(r, id, record) && record.GetSequence() <= done; applied {
+				read(r, record)
+			}
+		})
+		return failure != nil || applied
+	})
+	return errors.Join(err, failure)
+}
+
+// command puts a command in the log, as nothing else may change the store.
+func (p *partition) command(ctx context.Context, c *wire.Command) (outcome *wire.Outcome, err error) {
+	if c.GetId() == "" {
+		return nil, errors.New("a command needs an ID")
+	}
+	if _, err := p.Bus.Publish(ctx, p.number.LogSubject(), &wire.LogEntry{Command: c}); err != nil {
+		return nil, err
+	}
+	err = p.await(ctx, c.GetId(), func(_ *store.Reader, record *ReceiptRecord) { outcome = record.GetOutcome() })
+	return outcome, err
+}
+
+func (p *partition) receipt(ctx context.Context, q *wire.ReceiptQuery) (*wire.Receipt, error) {
+	receipt := &wire.Receipt{}
+	var sequence uint64
+	var rule *wire.Rule
+	err := p.await(ctx, q.GetOccurrenceId(), func(r *store.Reader, counted *ReceiptRecord) {
+		variant := &VariantRecord{Issue: &events.Issue{Id: counted.GetGroup()}}
+		r.Get(variantPrefix+counted.GetVariant(), variant)
+		if record := readIssue(r, issueID(r, variant.GetIssue().GetId())); record != nil {
+			receipt.Issue = withLatest(r, record)
+		}
+		receipt.Change, receipt.ReadTime, sequence, rule = counted.GetChange(), counted.GetReadTime(), counted.GetSequence(), readRule(r)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if receipt.Issue == nil {
+		return nil, errors.New("that is not the ID of an occurrence")
+	}
+	// An overtaken occurrence takes the place of the latest, if the log still has it.
+	if receipt.Issue.GetLatest().GetId() != q.GetOccurrenceId() {
+		if o := p.logged(ctx, sequence, q.GetOccurrenceId()); o != nil {
+			receipt.Issue.Title, receipt.Issue.Latest = file(rule, o).Issue.GetTitle(), o
+		}
+	}
+	return receipt, nil
+}
+
+type decodedEntry struct {
+	wire.LogEntry
+	sequence uint64
+}
+
+func (p *partition) logged(ctx context.Context, sequence uint64, id string) *events.Occurrence {
+	// An entry may hold hundreds of occurrences, which are asked for in turn.
+	entry := p.lastDecoded.Load()
+	if entry == nil || entry.sequence != sequence {
+		entry = &decodedEntry{sequence: sequence}
+		if data, err := p.fold.Entry(ctx, sequence); err != nil || proto.Unmarshal(data, &entry.LogEntry) != nil {
+			return nil
+		}
+		p.lastDecoded.Store(entry)
+	}
+	for _, s := range entry.GetOccurrences() {
+		if s.GetOccurrence().GetId() == id {
+			return proto.CloneOf(s.GetOccurrence())
+		}
+	}
+	return nil
+}

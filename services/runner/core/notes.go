@@ -1,0 +1,129 @@
+package core
+
+import (
+	"bufio"
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/bytesio"
+	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/snapshot"
+)
+
+const (
+	maxThreads = 100_000
+	// maxNotes allows each thread the notes of all register sets.
+	maxNotes = 16 * maxThreads
+	// maxNoteSize is the highest kernel.core_file_note_size_limit, four times.
+	maxNoteSize = 64 << 20
+)
+
+// Note types, and keys of the auxiliary vector, named as in elf.h.
+const (
+	ntPRStatus, ntPRPSInfo, ntAuxv, ntSiginfo, ntFile = 1, 3, 6, 0x53494749, 0x46494c45
+
+	atEntry, atExecFn, atSysinfoEhdr = 9, 31, 33
+)
+
+// Offsets in struct elf_prstatus and struct elf_prpsinfo.
+const (
+	cursigAt, threadIDAt, registersAt = 12, 32, 112
+	pidAt, nameAt, argumentsAt        = 24, 40, 56
+)
+
+type notes struct {
+	// threads begins with the one that took the signal.
+	threads []snapshot.Thread
+	signal  *events.Signal
+	pid     int32
+	// Of the arguments, nothing but the program's name is kept.
+	name, firstArgument string
+	auxv                map[uint64]uint64
+	files               []snapshot.Mapping
+	key                 string
+	byGDB               bool
+}
+
+func readNotes(source source, segments []elf.Prog64) (*notes, error) {
+	n, count := &notes{auxv: map[uint64]uint64{}}, 0
+	for _, s := range segments {
+		if elf.ProgType(s.Type) != elf.PT_NOTE {
+			continue
+		}
+		for r := bufio.NewReader(io.NewSectionReader(source, int64(s.Off), int64(s.Filesz))); ; count++ {
+			var header struct{ NameSize, Size, Type uint32 }
+			if binary.Read(r, binary.LittleEndian, &header) != nil {
+				break
+			}
+			if header.NameSize > 256 || header.Size > maxNoteSize || count == maxNotes || len(n.threads) > maxThreads {
+				return nil, fmt.Errorf("the core's notes are damaged, or beyond the limits: %d threads, and %d MiB for a note", maxThreads, maxNoteSize>>20)
+			}
+			padded := func(size uint32) int64 { return int64(size+3) &^ 3 }
+			name, _ := io.ReadAll(io.LimitReader(r, padded(header.NameSize))) // what is cut short is read as far as it goes
+			n.byGDB = n.byGDB || bytes.HasPrefix(name, []byte("GDB\x00"))
+			if !bytes.HasPrefix(name, []byte("CORE\x00")) {
+				_, _ = r.Discard(int(padded(header.Size)))
+				continue
+			}
+			value, _ := io.ReadAll(io.LimitReader(r, padded(header.Size)))
+			n.add(header.Type, value)
+		}
+	}
+	if len(n.threads) == 0 {
+		return nil, errors.New("the core holds no thread's registers: it is cut short before them, and gcore writes them last")
+	}
+	if n.pid == 0 {
+		n.pid = n.threads[0].ID
+	}
+	return n, nil
+}
+
+func (n *notes) add(kind uint32, value []byte) {
+	r := bytesio.At(value, 0)
+	switch kind {
+	case ntPRStatus:
+		var t snapshot.Thread
+		if _, err := binary.Decode(value[min(len(value), registersAt):], binary.LittleEndian, &t.Regs); err != nil {
+			return
+		}
+		t.ID = int32(binary.LittleEndian.Uint32(value[threadIDAt:]))
+		// With its registers and its CPU times, one thread tells this death from any other.
+		if n.threads = append(n.threads, t); len(n.threads) == 1 {
+			n.signal, n.key = &events.Signal{Number: int32(binary.LittleEndian.Uint16(value[cursigAt:]))}, wire.Digest(string(value))
+		}
+	case ntSiginfo:
+		if len(n.threads) == 1 && len(value) >= signals.InfoSize {
+			n.signal = signals.Parse((*[signals.InfoSize]byte)(value))
+		}
+	case ntPRPSInfo:
+		if len(value) > argumentsAt {
+			n.pid = int32(binary.LittleEndian.Uint32(value[pidAt:]))
+			n.name, _, _ = strings.Cut(string(value[nameAt:argumentsAt]), "\x00")
+			n.firstArgument, _, _ = strings.Cut(strings.ReplaceAll(string(value[argumentsAt:]), "\x00", " "), " ")
+		}
+	case ntAuxv:
+		for r.Len() >= 16 && len(n.auxv) < 256 {
+			key := r.U64()
+			n.auxv[key] = r.U64()
+		}
+	case ntFile:
+		const entrySize = 24
+		count, pageSize := min(r.U64(), maxSegments), r.U64()
+		n.files = nil
+		for paths := bytesio.At(value, 16+count*entrySize); uint64(len(n.files)) < count; {
+			m := snapshot.Mapping{Start: addr.Runtime(r.U64()), End: addr.Runtime(r.U64()), Offset: addr.Offset(r.U64() * pageSize)}
+			if m.Path, m.Deleted = strings.CutSuffix(string(paths.CString()), " (deleted)"); paths.Failed || m.End <= m.Start {
+				break
+			}
+			n.files = append(n.files, m)
+		}
+	}
+}

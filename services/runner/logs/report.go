@@ -1,0 +1,159 @@
+package logs
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+const (
+	// maxFrames is as many as a process's own stack keeps.
+	maxFrames = 512
+	maxStacks = 128
+	// maxMessageLines is as many as a report shows.
+	maxMessageLines = 20
+)
+
+// Report is a failure as it was printed. Its frames' modules are still the
+// printed paths, and their module IDs the printed build IDs. It has a time only if its lines do.
+type Report struct {
+	*events.Occurrence
+	// Key is the same whenever this text, or a longer one that begins with it, is scanned.
+	Key string
+	// Content is the same for each copy of the report, wherever it stands.
+	Content string
+	// Program is the name that the report gives its program, or "".
+	Program string
+	// Symbols holds the places of the frames that were printed as a symbol and an offset.
+	Symbols map[*events.Frame]SymbolOffset
+	// Mapping is what a kernel line says of the code that failed.
+	Mapping *Mapping
+	// Role says how the report stands to its process's end.
+	Role Role
+}
+
+// SymbolOffset is a place in a module.
+type SymbolOffset struct {
+	Symbol string
+	Offset uint64
+}
+
+// Role is what a report says about its process.
+type Role int
+
+const (
+	// Finding is something that the process may well survive.
+	Finding Role = iota
+	// Ending is why the process exits or aborts, if it does.
+	Ending
+	// Dump is printed by a dying process, whose own stack is the better witness.
+	Dump
+	// Trace is a Dump that a healthy process may print too.
+	Trace
+)
+
+func newReport(kind events.Kind, tool string, role Role) *Report {
+	return &Report{Role: role, Occurrence: &events.Occurrence{Kind: kind, Count: 1, Source: events.Source_SOURCE_TEXT, Tool: tool, Process: &events.Process{}}}
+}
+
+func (r *Report) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(r.Diagnostics, text) {
+		r.Diagnostics = append(r.Diagnostics, text)
+	}
+}
+
+// addStack returns one that is not kept, if there are too many.
+func (r *Report) addStack(s *events.Stack) *events.Stack {
+	if len(r.Stacks) < maxStacks {
+		r.Stacks = append(r.Stacks, s)
+	} else {
+		r.note("only the first %d stacks are kept", maxStacks)
+	}
+	return s
+}
+
+func addFrame(s *events.Stack, f *events.Frame) {
+	if len(s.Frames) < maxFrames {
+		s.Frames = append(s.Frames, f)
+	} else {
+		s.End = events.StackEnd_STACK_END_TOO_DEEP
+	}
+}
+
+func (r *Report) hasFrames() bool {
+	return slices.ContainsFunc(r.Stacks, func(s *events.Stack) bool { return len(s.Frames) > 0 })
+}
+
+func (r *Report) addMessage(text string) {
+	if strings.Count(r.Message, "\n") < maxMessageLines {
+		r.Message = strings.TrimPrefix(r.Message+"\n"+text, "\n")
+	}
+}
+
+var library = regexp.MustCompile(`\.so(\.[\w.-]+)?$|^\[|^linux-vdso`)
+
+// complete works out what follows from the frames as a whole.
+func (r *Report) complete() {
+	for _, s := range r.Stacks {
+		markInlined(s.Frames)
+		markLibc(s.Frames)
+		if s.SelfPrinted {
+			markTrampoline(s.Frames)
+		}
+		for _, f := range slices.Backward(s.Frames) {
+			if r.Process.Executable == "" && f.Module != "" && !library.MatchString(f.Module) {
+				r.Process.Executable = f.Module
+			}
+		}
+	}
+	r.Program = cmp.Or(r.Program, r.Process.Executable[strings.LastIndexByte(r.Process.Executable, '/')+1:])
+}
+
+// hex and decimal take what a pattern has matched. A number that is too large is of no use anyway.
+func hex(text string) uint64 {
+	n, _ := strconv.ParseUint(strings.TrimPrefix(text, "0x"), 16, 64)
+	return n
+}
+
+func decimal(text string) uint64 {
+	n, _ := strconv.ParseUint(text, 10, 64)
+	return n
+}
+
+// signalNamed takes a name such as SIGSEGV, and returns nil for any other text.
+func signalNamed(name string) *events.Signal {
+	if sig := unix.SignalNum(name); signals.IsCrash(sig) {
+		return &events.Signal{Number: int32(sig)}
+	}
+	return nil
+}
+
+// accessCause tells what it can of a fault from its address and that of its instruction.
+func accessCause(s *events.Signal, pc uint64) events.Cause {
+	switch at := s.GetAddress(); {
+	case s.GetCode() == signals.SIKernel:
+		return events.Cause_CAUSE_GENERAL_PROTECTION
+	case syscall.Signal(s.GetNumber()) != unix.SIGSEGV:
+		return events.Cause_CAUSE_UNSPECIFIED
+	case at == pc && at == 0:
+		return events.Cause_CAUSE_NULL_CALL
+	case at == pc:
+		return events.Cause_CAUSE_BAD_JUMP
+	case at < signals.NullPage:
+		return events.Cause_CAUSE_NULL_DEREFERENCE
+	case s.GetCode() == signals.SegvMapErr:
+		return events.Cause_CAUSE_UNMAPPED_ADDRESS
+	case s.GetCode() == signals.SegvAccErr:
+		return events.Cause_CAUSE_PROTECTED_ADDRESS
+	}
+	return events.Cause_CAUSE_UNSPECIFIED
+}

@@ -1,0 +1,271 @@
+package logs
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// All sanitizers print a first line, and then stacks under headings (heading.go).
+
+var (
+	sanitizerHeader = regexp.MustCompile(`(?:==(?:[^\s=]+==)?(\d+)== ?)?(ERROR|WARNING): (\w+Sanitizer|libFuzzer): (.+?)(?: \(pid=(\d+)\))?$`)
+	deadlySignal    = regexp.MustCompile(`^(SEGV|BUS|FPE|ILL|ABRT|TRAP|stack-overflow) on (?:unknown )?address (?:(0x[0-9a-f]+) )?\(pc (0x[0-9a-f]+) .*? T(\d+)`)
+	findingEnd      = regexp.MustCompile(` on (unknown )?(address|0x)| at 0x| after |[:(]|\b0x|\b\d`)
+	registerValue   = regexp.MustCompile(`\b(r[a-ds][xip]|rbp|r\d+) = (0x[0-9a-f]{16})`)
+	leakHeading     = regexp.MustCompile(`(?:Direct|Indirect) leak of \d+ byte\(s\) in \d+ object\(s\)`)
+)
+
+// findings names those whose first line is a sentence, as their SUMMARY does.
+var findings = [][2]string{
+	{"attempting double-free", "double-free"},
+	{"attempting free on", "bad-free"},
+	{"attempting to call malloc_usable_size", "bad-malloc_usable_size"},
+	{"requested allocation size", "allocation-size-too-big"},
+	{"allocator is out of memory", "out-of-memory"},
+	{"out of memory", "out-of-memory"},
+	{"calloc parameters overflow", "calloc-overflow"},
+	{"invalid alignment", "invalid-allocation-alignment"},
+	{"invalid allocation alignment", "invalid-allocation-alignment"},
+	{"detected memory leaks", leak},
+	{"data race on vptr", "data race on vptr"},
+}
+
+const leak = "memory-leak"
+
+func findingOf(text string) string {
+	for _, known := range findings {
+		if strings.HasPrefix(text, known[0]) {
+			return known[1]
+		}
+	}
+	if end := findingEnd.FindStringIndex(text); end != nil && end[0] > 0 {
+		text = text[:end[0]]
+	}
+	return strings.TrimSpace(text[:min(len(text), 100)])
+}
+
+type sanitizer struct {
+	*Report
+	emit func(*Report)
+	numbering
+	// unknownHeading is the last line that ended in a colon.
+	unknownHeading string
+	// certain says that the first line can only be a report's, so that it counts without a frame.
+	certain bool
+	// endless is set for a format that has no last line.
+	endless bool
+	ended   bool
+	// goFrames is set for Go's race detector.
+	goFrames *goFrames
+}
+
+func beginSanitizer(s start) (parser, int) {
+	at := sanitizerHeader.FindStringSubmatchIndex(s.text)
+	if at == nil {
+		return nil, 0
+	}
+	m := sanitizerHeader.FindStringSubmatch(s.text[at[0]:])
+	severity, tool, text := m[2], m[3], m[4]
+	p := &sanitizer{Report: newReport(events.Kind_KIND_SANITIZER, tool, Ending), emit: s.emit}
+	p.Process.Pid, p.Finding = int32(decimal(cmp.Or(m[1], m[5]))), findingOf(text)
+	p.certain = m[5] != "" || m[1] != "" && (severity == "ERROR" || tool == "MemorySanitizer")
+	if p.endless = tool == "ConcurrencySanitizer"; p.endless || severity == "WARNING" && tool == "ThreadSanitizer" {
+		p.Role = Finding
+	}
+	first := &events.Stack{}
+	switch signal := deadlySignal.FindStringSubmatch(text); {
+	case signal != nil:
+		p.noteSignal(signal[1], signal[2], hex(signal[3]))
+		first.Thread = &events.Thread{Label: "T" + signal[4]}
+	case text == "deadly signal":
+		p.Kind, p.Finding, first.SelfPrinted = events.Kind_KIND_CRASH, "", true
+	case strings.Contains(p.Finding, "data race"), strings.HasPrefix(p.Finding, "race on"):
+		p.Kind = events.Kind_KIND_RACE
+		return p, at[0]
+	case p.Finding == leak:
+		p.certain = false
+		return p, at[0]
+	case text != p.Finding:
+		p.Message, _, _ = strings.Cut(text, " at pc ")
+	}
+	p.begin(first)
+	return p, at[0]
+}
+
+func (p *sanitizer) noteSignal(name, address string, pc uint64) {
+	p.Kind, p.Finding, p.Signal = events.Kind_KIND_CRASH, "", signalNamed("SIG"+name)
+	switch name {
+	case "stack-overflow":
+		p.Signal, p.Cause = &events.Signal{Number: int32(unix.SIGSEGV), Address: hex(address)}, events.Cause_CAUSE_STACK_OVERFLOW
+	case "SEGV", "BUS":
+		// The report has no si_code, but these two follow from the address.
+		if p.Signal.Address = hex(address); address == "" {
+			p.Signal.Code = signals.SIKernel
+		} else if name == "SEGV" && p.Signal.Address < signals.NullPage {
+			p.Signal.Code = signals.SegvMapErr
+		}
+		p.Cause = accessCause(p.Signal, pc)
+	case "ABRT":
+		p.Cause = events.Cause_CAUSE_ABORT
+	}
+}
+
+var undefinedHeader = regexp.MustCompile(`(?:<unknown>|([^\s:|]+):(\d+)(?::(\d+))?|\(\S+\+0x[0-9a-f]+\)): runtime error: (.+)`)
+
+// undefinedChecks names UBSan's checks by their messages, as gcc prints no name.
+var undefinedChecks = []struct {
+	message *regexp.Regexp
+	finding string
+}{
+	{regexp.MustCompile(`^unsigned integer overflow`), "unsigned-integer-overflow"},
+	{regexp.MustCompile(`^(signed integer overflow|negation of|division of .* cannot be represented)`), "signed-integer-overflow"},
+	{regexp.MustCompile(`^division by zero`), "divide-by-zero"},
+	{regexp.MustCompile(`^(shift exponent|left shift)`), "invalid-shift"},
+	{regexp.MustCompile(`^index .* out of bounds|^access out of bounds`), "out-of-bounds-index"},
+	{regexp.MustCompile(`^(applying .*offset|pointer index expression|(addition|subtraction) of unsigned offset)`), "pointer-overflow"},
+	{regexp.MustCompile(`^null pointer (passed|returned)`), "invalid-null"},
+	{regexp.MustCompile(`null pointer`), "null-pointer-use"},
+	{regexp.MustCompile(`misaligned address|^assumption of`), "misaligned-pointer-use"},
+	{regexp.MustCompile(`insufficient space`), "insufficient-object-size"},
+	{regexp.MustCompile(`^load of value`), "invalid-value-load"},
+	{regexp.MustCompile(`outside the range of representable`), "float-cast-overflow"},
+	{regexp.MustCompile(`^implicit conversion`), "implicit-conversion"},
+	{regexp.MustCompile(`^execution reached an unreachable`), "unreachable-call"},
+	{regexp.MustCompile(`^execution reached the end`), "missing-return"},
+	{regexp.MustCompile(`^variable length array`), "non-positive-vla-index"},
+	{regexp.MustCompile(`does not point to an object`), "dynamic-type-mismatch"},
+	{regexp.MustCompile(`^call to function`), "function-type-mismatch"},
+	{regexp.MustCompile(`^passing zero to`), "invalid-builtin-use"},
+	{regexp.MustCompile(`^control flow integrity`), "cfi-bad-type"},
+}
+
+func beginUndefined(s start) (parser, int) {
+	at := undefinedHeader.FindStringIndex(s.text)
+	if at == nil {
+		return nil, 0
+	}
+	m := undefinedHeader.FindStringSubmatch(s.text[at[0]:])
+	// A Go program's log line may begin with its file and line, and go on with an error that it recovered from.
+	if strings.HasSuffix(m[1], ".go") || m[1] != "" && !strings.Contains(m[1], ".") || isDigit(m[0][0]) && !strings.ContainsFunc(m[1], func(r rune) bool { return r > '9' && r != 'T' }) {
+		return nil, 0
+	}
+	p := &sanitizer{Report: newReport(events.Kind_KIND_SANITIZER, "UndefinedBehaviorSanitizer", Finding), emit: s.emit, certain: true, endless: true}
+	p.Finding, p.Message = "undefined-behavior", m[4]
+	for _, check := range slices.Backward(undefinedChecks) {
+		if check.message.MatchString(p.Message) {
+			p.Finding = check.finding
+		}
+	}
+	if m[1] != "" {
+		p.PrintedSite = &events.Frame{File: m[1], Line: uint32(decimal(m[2])), Column: uint32(decimal(m[3]))}
+	}
+	p.begin(&events.Stack{})
+	return p, at[0]
+}
+
+func beginGoRace(s start) (parser, int) {
+	const header = "WARNING: DATA RACE"
+	if !strings.HasSuffix(s.text, header) {
+		return nil, 0
+	}
+	p := &sanitizer{Report: newReport(events.Kind_KIND_RACE, "Go", Finding), emit: s.emit, goFrames: &goFrames{}}
+	p.Finding = "data race"
+	return p, len(s.text) - len(header)
+}
+
+// begin makes the next frames go to a stack. It takes the place of a first one that got none.
+func (p *sanitizer) begin(s *events.Stack) {
+	if len(p.Stacks) == 1 && len(p.Stacks[0].Frames) == 0 && p.Stacks[0].Role == events.Role_ROLE_UNSPECIFIED {
+		p.Stacks = nil
+	}
+	p.numbering, p.unknownHeading = numbering{stack: p.addStack(s)}, ""
+}
+
+func (p *sanitizer) take(l line) (taken, last bool) {
+	text := l.text
+	if p.goFrames != nil && p.stack != nil && p.goFrames.take(text, p.stack) {
+		return true, false
+	}
+	if number, f := parseFrame(text); f != nil && p.goFrames == nil {
+		return p.takeFrame(number, f), false
+	}
+	switch {
+	case strings.Contains(text, "SUMMARY: "+p.Tool), strings.Contains(text, "SUMMARY: ") && strings.Contains(text, "Sanitizer: "),
+		p.goFrames != nil && strings.HasSuffix(text, "=================="):
+		p.ended = true
+		return true, true
+	case strings.Contains(text, "Sanitizer: "), strings.Contains(text, "runtime error:"):
+		return false, false // another report begins
+	case p.Finding == leak && leakHeading.MatchString(text):
+		p.nextLeak(leakHeading.FindString(text))
+		return true, false
+	case strings.Contains(text, " = 0x") && p.Signal != nil:
+		for _, m := range registerValue.FindAllStringSubmatch(text, -1) {
+			if p.Registers == nil {
+				p.Registers = map[string]uint64{}
+			}
+			p.Registers[m[1]] = hex(m[2])
+		}
+		return true, false
+	}
+	return p.takeHeading(text), false
+}
+
+func (p *sanitizer) takeFrame(number int, f *events.Frame) bool {
+	if number == 0 && p.unknownHeading != "" && (p.stack == nil || p.next > 0) {
+		p.begin(&events.Stack{Role: events.Role_ROLE_OTHER, Heading: p.unknownHeading})
+	}
+	p.unknownHeading = ""
+	return p.add(number, f)
+}
+
+// nextLeak ends a leak, each of which is a report of its own.
+func (p *sanitizer) nextLeak(heading string) {
+	next := newReport(p.Kind, p.Tool, p.Role)
+	next.Process.Pid, next.Finding, next.Message = p.Process.Pid, leak, heading
+	if p.hasFrames() {
+		p.emit(p.Report)
+	}
+	p.Report = next
+	p.begin(&events.Stack{Role: events.Role_ROLE_ALLOCATION})
+}
+
+func (p *sanitizer) pass(l line, _ int) bool {
+	if strings.HasSuffix(l.text, ":") && len(l.text) < 200 {
+		p.unknownHeading = strings.TrimSuffix(l.text, ":")
+	}
+	return true
+}
+
+func (p *sanitizer) expectsMore() bool { return !p.endless }
+
+func (p *sanitizer) finish() {
+	if !p.certain && !p.hasFrames() {
+		return
+	}
+	if !p.ended && !p.endless {
+		p.note("the report is cut short")
+	}
+	p.Stacks = slices.DeleteFunc(p.Stacks, func(s *events.Stack) bool { return len(s.Frames) == 0 && s.Role != events.Role_ROLE_ACCESS })
+	if p.Kind == events.Kind_KIND_RACE {
+		p.orderAccesses()
+	}
+	p.emit(p.Report)
+}
+
+// orderAccesses sees to it that a race's first two stacks are its accesses.
+func (p *sanitizer) orderAccesses() {
+	for i := range 2 {
+		// Where a library names its own objects, the headings are its words.
+		if i == len(p.Stacks) || p.Stacks[i].Role != events.Role_ROLE_ACCESS && p.Stacks[i].Role != events.Role_ROLE_OTHER || i == 1 && p.Stacks[i].Role != p.Stacks[0].Role {
+			p.Stacks = slices.Insert(p.Stacks, i, &events.Stack{Role: events.Role_ROLE_ACCESS, Access: &events.Access{}})
+		}
+	}
+}

@@ -1,0 +1,190 @@
+// Package objfile is a binary as the runner needs it: its identity, its unwind
+// tables, and the files that the symbolizer is to get for it.
+package objfile
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/cfi"
+	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/pclntab"
+	"github.com/stackyard/stackyard/internal/symfile"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// VDSO is the path of the module that the kernel maps, which has no file.
+const VDSO = "[vdso]"
+
+// File is one binary. It is not safe for concurrent use.
+type File struct {
+	// Path is where it ran from, which it may no longer be.
+	Path string
+	ELF  *elffile.File
+	// handle is nil if it is known only from memory.
+	handle *os.File
+
+	// Set by Prepare.
+	name     symfile.Name
+	files    *symfile.Set
+	table    *cfi.Table
+	goTable  *pclntab.Table
+	problems []string
+}
+
+// OpenRegular opens a file, but nothing that could block or act when it is opened.
+func OpenRegular(path string) (*os.File, error) {
+	if info, err := os.Stat(path); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+}
+
+// Open opens the file at path.
+func Open(path string) (*File, error) {
+	handle, err := OpenRegular(path)
+	if err != nil {
+		return nil, err
+	}
+	f, err := Adopt(path, handle)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return f, nil
+}
+
+// Adopt takes over an open file, and closes it even if it fails.
+func Adopt(path string, handle *os.File) (*File, error) {
+	parsed, err := elffile.Map(handle)
+	if err != nil {
+		handle.Close()
+		return nil, err
+	}
+	return &File{Path: path, ELF: parsed, handle: handle}, nil
+}
+
+// InMemory returns a binary of which there is only what a process had loaded.
+func InMemory(path string, loaded *elffile.File) *File { return &File{Path: path, ELF: loaded} }
+
+// Name returns the file's base name.
+func (f *File) Name() string { return filepath.Base(f.Path) }
+
+// IsWhole reports whether there is a file to upload.
+func (f *File) IsWhole() bool { return f.handle != nil || f.Path == VDSO }
+
+// Stat fails for one that is known only from memory.
+func (f *File) Stat() (os.FileInfo, error) { return f.handle.Stat() }
+
+// ID is empty until Prepare.
+func (f *File) ID() elffile.ID { return f.name.ID }
+
+// Prepared reports whether Prepare has been called.
+func (f *File) Prepared() bool { return f.table != nil }
+
+// Prepare identifies the file, and finds its unwind tables and debug files, once. It returns what was wrong.
+func (f *File) Prepare() (problems []string) {
+	if f.Prepared() {
+		return f.problems
+	}
+	var known []symfile.File
+	if f.name.ID = elffile.ID(f.ELF.BuildID()); f.IsWhole() {
+		f.name, _ = symfile.Identify(f.ELF) // what is neither an executable nor a library gets no ID
+		if f.ELF.Damage != "" {
+			problems = append(problems, f.Path+" is "+f.ELF.Damage)
+		}
+	}
+	if f.handle != nil {
+		known = append(known, symfile.File{Name: f.name, Path: fmt.Sprintf("/proc/self/fd/%d", f.handle.Fd())})
+	}
+	f.goTable, _ = pclntab.Open(f.ELF) // most modules have none
+	var disk symfile.Disk
+	f.table, f.files = cfi.New(f.ELF), symfile.Gather(f.name.ID, f.Path, disk.Find, known...)
+	if f.files.Debug != nil && f.files.Debug != f.files.Binary {
+		f.table.AddDebugFrame(f.files.Debug)
+	}
+	f.problems = append(problems, disk.Refused...)
+	return f.problems
+}
+
+// Row returns the unwind rules of a prepared file.
+func (f *File) Row(at addr.ELF) (*cfi.Row, error) {
+	// Go's own table is there in stripped programs too, and knows where stacks switch.
+	if f.goTable != nil {
+		if function, ok := f.goTable.FuncAt(at); ok {
+			return function.Row(at), nil
+		}
+	}
+	return f.table.Row(at)
+}
+
+// Find looks in the debug file too, which has the symbols of a stripped static program.
+func (f *File) Find(name string) []elffile.Symbol {
+	if found := f.ELF.Find(name); len(found) > 0 || f.files == nil || f.files.Debug == nil {
+		return found
+	}
+	return f.files.Debug.Find(name)
+}
+
+// Describe returns the module that the file is when it is loaded with this bias.
+func (f *File) Describe(bias addr.Bias) *events.Module {
+	m := &events.Module{
+		Id: cmp.Or(string(f.name.ID), f.ELF.BuildID()), BuildId: f.ELF.BuildID(), Path: f.Path,
+		LoadBias: uint64(bias), Segments: wire.Segments(f.ELF.Loads()), Static: f.ELF.Static(),
+	}
+	if info, err := f.Stat(); err == nil {
+		m.Modified = timestamppb.New(info.ModTime())
+	}
+	return m
+}
+
+// Upload is a binary or a debug file.
+type Upload struct {
+	symfile.Name
+	Module   elffile.ID
+	BaseName string
+	Open     func() (io.ReadCloser, error)
+}
+
+// Uploads lists those of a prepared file. They can be opened until Close.
+func (f *File) Uploads() []Upload {
+	var uploads []Upload
+	if f.Path == VDSO {
+		uploads = append(uploads, Upload{f.name, f.ID(), f.Name(), func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(f.ELF.Bytes())), nil }})
+	}
+	for _, file := range f.files.Files {
+		name := filepath.Base(file.Path)
+		if file.ID == f.ID() {
+			name = f.Name()
+		}
+		uploads = append(uploads, Upload{file.Name, f.ID(), name, func() (io.ReadCloser, error) { return os.Open(file.Path) }})
+	}
+	return uploads
+}
+
+// Close releases the file and its debug files.
+func (f *File) Close() {
+	if f.files != nil {
+		f.files.Close()
+	}
+	if f.handle != nil {
+		f.handle.Close()
+	}
+	f.ELF.Close()
+}
+
+// Loaded is a file in a process.
+type Loaded struct {
+	*File
+	Bias addr.Bias
+}

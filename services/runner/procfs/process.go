@@ -1,0 +1,82 @@
+package procfs
+
+import (
+	"fmt"
+	"iter"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/services/runner/objfile"
+	"github.com/stackyard/stackyard/services/runner/snapshot"
+)
+
+// Process reads a process that waits for us. It is a snapshot.Process.
+type Process struct {
+	thread   ID
+	memory   *os.File
+	mappings []snapshot.Mapping
+}
+
+// Open reads the mappings of a thread's process.
+func Open(t ID) (*Process, error) {
+	maps, err := os.ReadFile(t.Path("maps"))
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{thread: t}
+	for line := range strings.Lines(string(maps)) {
+		if m, ok := parseMapping(strings.TrimSuffix(line, "\n")); ok {
+			p.mappings = append(p.mappings, m)
+		}
+	}
+	p.memory, err = os.Open(t.Path("mem"))
+	return p, err
+}
+
+func parseMapping(line string) (m snapshot.Mapping, ok bool) {
+	fields := strings.SplitN(line, " ", 6)
+	if len(fields) < 5 || len(fields[1]) < 3 {
+		return m, false
+	}
+	hex := func(s string) uint64 {
+		n, _ := strconv.ParseUint(s, 16, 64)
+		return n
+	}
+	start, end, _ := strings.Cut(fields[0], "-")
+	m.Start, m.End, m.Permissions, m.Offset = addr.Runtime(hex(start)), addr.Runtime(hex(end)), fields[1][:3], addr.Offset(hex(fields[2]))
+	m.Inode, _ = strconv.ParseUint(fields[4], 10, 64)
+	if len(fields) == 6 {
+		m.Path, m.Deleted = strings.CutSuffix(strings.ReplaceAll(strings.TrimLeft(fields[5], " "), `\012`, "\n"), deletedSuffix)
+	}
+	return m, true
+}
+
+// Close releases its memory.
+func (p *Process) Close() { p.memory.Close() }
+
+// Mappings are those that Open read.
+func (p *Process) Mappings() []snapshot.Mapping { return p.mappings }
+
+// ReadMemory returns how many bytes it could read.
+func (p *Process) ReadMemory(at addr.Runtime, into []byte) int {
+	n, _ := p.memory.ReadAt(into, int64(at))
+	return n
+}
+
+// Candidates offers the executable even if it was deleted. The same for a
+// library, through map_files, takes privileges.
+func (p *Process) Candidates(m *snapshot.Mapping) iter.Seq[*os.File] {
+	paths := []string{p.thread.Path("root") + m.Path, m.Path, p.thread.Path(fmt.Sprintf("map_files/%x-%x", m.Start, m.End)), p.thread.Path("exe")}
+	return func(yield func(*os.File) bool) {
+		for _, path := range paths {
+			if m.Inode == 0 {
+				return
+			}
+			if f, err := objfile.OpenRegular(path); err == nil && !yield(f) {
+				return
+			}
+		}
+	}
+}
