@@ -28,5 +28,10 @@ strip -o .demo/worker .demo/worker.debug
 show 139 ./stackyard run -- .demo/worker strlen
 show 0 ./stackyard symbols upload .demo/worker.debug
 
+printf '\nA data race, from a log that has no names:\n'
+g++ -g -O2 -pthread -fsanitize=thread testdata/corpus/races.cc -o .demo/sessions
+TSAN_OPTIONS=symbolize=0:exitcode=0 .demo/sessions heap_field 0 2>.demo/tests.log
+show 0 ./stackyard ingest .demo/tests.log
+
 show 0 ./stackyard issues list
 printf '\nFor more of an issue:  ./stackyard issues show --data-dir %s ID\n' "$STACKYARD_DATA_DIR"

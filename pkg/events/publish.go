@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -57,11 +58,15 @@ func Publish(ctx context.Context, nc *nats.Conn, o *Occurrence) error {
 // ReadModule describes an ELF file whose addresses lie loadBias higher at run
 // time: the dlpi_addr of dl_iterate_phdr. The file needs a GNU build ID.
 func ReadModule(path string, loadBias uint64) (*Module, error) {
-	f, err := elf.Open(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer file.Close()
+	f, err := elf.NewFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	m := &Module{Path: path, LoadBias: loadBias, BuildId: buildID(f)}
 	if m.Id = m.BuildId; m.Id == "" {
 		return nil, fmt.Errorf("%s has no build ID; link it with --build-id", path)

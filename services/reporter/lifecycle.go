@@ -28,7 +28,8 @@ func (t tracker) obey(c *wire.Command) *wire.Outcome {
 	if record == nil {
 		return refuse("there is no issue %s", c.GetIssueId())
 	}
-	issue, unchanged := record.Issue, false
+	issue := record.Issue
+	var unchanged bool
 	switch c.GetAction() {
 	case wire.Action_ACTION_MERGE:
 		return t.obeyMerge(record, c.GetOtherIds())

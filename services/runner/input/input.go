@@ -30,9 +30,12 @@ var compressions = map[string]func(io.Reader) (io.Reader, error){
 	"\x28\xb5\x2f\xfd": func(r io.Reader) (io.Reader, error) {
 		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 	},
-	"\x04\x22\x4d\x18": func(r io.Reader) (io.Reader, error) { return lz4.NewReader(r), nil },
-	"\xfd7zXZ\x00":     func(r io.Reader) (io.Reader, error) { return xz.NewReader(r) },
-	"\x1f\x8b":         func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) },
+	"\x04\x22\x4d\x18": func(r io.Reader) (io.Reader, error) {
+		decompressed := lz4.NewReader(r)
+		return decompressed, decompressed.Apply(lz4.ConcurrencyOption(1))
+	},
+	"\xfd7zXZ\x00": func(r io.Reader) (io.Reader, error) { return xz.NewReader(r) },
+	"\x1f\x8b":     func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) },
 }
 
 // others are files that users may take for a log, with what to do instead.

@@ -51,12 +51,13 @@ var forms = map[string]func(string) string{
 	"rsyslog": eachLine(func(_ int, line string) string {
 		return "Jan 12 03:04:05 node app: " + strings.ReplaceAll(line, "\t", "#011")
 	}),
-	"CRLF":       eachLine(func(_ int, line string) string { return line + "\r" }),
-	"CR":         strings.NewReplacer("\n", "\r").Replace,
-	"no newline": func(text string) string { return strings.TrimSuffix(text, "\n") },
-	"unindented": eachLine(func(_ int, line string) string { return strings.TrimSpace(line) }),
-	"colour":     eachLine(func(_ int, line string) string { return "\x1b[1m\x1b[31m" + line + "\x1b[0m" }),
-	"CRI":        prefixed("2030-01-02T03:04:05.%09dZ stderr F "),
+	"CRLF":            eachLine(func(_ int, line string) string { return line + "\r" }),
+	"from a web page": strings.NewReplacer(" ", noBreakSpace).Replace,
+	"CR":              strings.NewReplacer("\n", "\r").Replace,
+	"no newline":      func(text string) string { return strings.TrimSuffix(text, "\n") },
+	"unindented":      eachLine(func(_ int, line string) string { return strings.TrimSpace(line) }),
+	"colour":          eachLine(func(_ int, line string) string { return "\x1b[1m\x1b[31m" + line + "\x1b[0m" }),
+	"CRI":             prefixed("2030-01-02T03:04:05.%09dZ stderr F "),
 	"CRI in parts": eachLine(func(_ int, line string) string {
 		const stamp = "2030-01-02T03:04:05.1+01:00 "
 		return stamp + "stderr P " + line[:len(line)/3] + "\n" + stamp + "stdout F #1 0x1 in other /o.c:1\n" + stamp + "stderr F " + line[len(line)/3:]

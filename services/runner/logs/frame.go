@@ -77,9 +77,10 @@ func cutModule(text string, f *events.Frame) (string, bool) {
 
 func cutBrackets(text string) (before, last string) {
 	for i, depth := len(text)-1, 0; i >= 0 && strings.HasSuffix(text, ")"); i-- {
-		if text[i] == ')' {
+		switch text[i] {
+		case ')':
 			depth++
-		} else if text[i] == '(' {
+		case '(':
 			if depth--; depth == 0 {
 				return strings.TrimSpace(text[:i]), text[i:]
 			}

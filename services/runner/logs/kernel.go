@@ -69,7 +69,7 @@ func beginKernel(s start) (parser, int) {
 	p := &kernelLine{newReport(events.Kind_KIND_CRASH, "", Finding), s.emit}
 	p.Source = events.Source_SOURCE_KERNEL_LOG
 	if m := segfault.FindStringSubmatch(s.text); m != nil {
-		before := s.text[:strings.Index(s.text, m[0])]
+		before, _, _ := strings.Cut(s.text, m[0])
 		name := threadName(before)
 		p.notePageFault(hex(m[2]), hex(m[3]), hex(m[4]), hex(m[5]))
 		p.notePlace(name, m[1], hex(m[3]), m[6:])

@@ -20,15 +20,20 @@ type record struct {
 	envelope []byte
 }
 
-// Terminals' control sequences, also as syslog spells them, and syslog's tab.
+// Terminals' control sequences, also as syslog spells them.
 var decoration = regexp.MustCompile(`(\x1b|#033)(\[[0-?]*[ -/]*[@-~]|\(B|\][^\a\x1b]*(\a|\x1b\\))|\x00+|\x{feff}`)
+
+const noBreakSpace = "\u00a0"
+
+// syslog spells a tab so.
+var spaces = strings.NewReplacer("#011", "\t", noBreakSpace, " ")
 
 func (r *record) text() string {
 	text := string(r.decoded())
 	if strings.ContainsAny(text, "\x1b\x00\ufeff") || strings.Contains(text, "#033") {
 		text = decoration.ReplaceAllString(text, "")
 	}
-	return strings.TrimSuffix(strings.ReplaceAll(text, "#011", "\t"), "\n")
+	return strings.TrimSuffix(spaces.Replace(text), "\n")
 }
 
 func (r *record) decoded() []byte {
@@ -75,7 +80,8 @@ func (u *unwrapper) unwrap(raw []byte) (r record, whole bool) {
 	if whole && !continues {
 		return r, true
 	}
-	r.body, r.quoted = append(begun, r.decoded()...), false
+	begun = append(begun, r.decoded()...)
+	r.body, r.quoted = begun, false
 	if whole || len(r.body) > maxKeptLine || !continues && len(u.partial) == maxStreams {
 		delete(u.partial, string(r.stream))
 		return r, true

@@ -144,7 +144,7 @@ func accessCause(s *events.Signal, pc uint64) events.Cause {
 		return events.Cause_CAUSE_GENERAL_PROTECTION
 	case syscall.Signal(s.GetNumber()) != unix.SIGSEGV:
 		return events.Cause_CAUSE_UNSPECIFIED
-	case at == pc && at == 0:
+	case at == 0 && pc == 0:
 		return events.Cause_CAUSE_NULL_CALL
 	case at == pc:
 		return events.Cause_CAUSE_BAD_JUMP

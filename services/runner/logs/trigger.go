@@ -3,22 +3,35 @@ package logs
 import (
 	"encoding/binary"
 	"iter"
+	"strings"
 )
+
+type trigger struct {
+	format format
+	words  []string
+}
+
+// words adds the spelling that text has once it is copied from a web page.
+func words(all ...string) []string {
+	for _, word := range all {
+		if strings.Contains(word, " ") {
+			all = append(all, strings.ReplaceAll(word, " ", noBreakSpace))
+		}
+	}
+	return all
+}
 
 // triggers lists each format with words of which its first line holds one.
 // Colour codes and JSON's escapes never fall inside them.
-var triggers = []struct {
-	format format
-	words  []string
-}{
-	{beginSanitizer, []string{"Sanitizer: ", "libFuzzer: "}},
-	{beginGoRace, []string{"DATA RACE"}},
-	{beginRust, []string{"panicked at ", "has overflowed its"}},
-	{beginGo, []string{"panic: ", "fatal error: ", "SIGSEGV: ", "SIGABRT: ", "SIGBUS: ", "SIGILL: ", "SIGFPE: ", "SIGTRAP: ", "SIGQUIT: ", "SIGSYS: "}},
-	{beginUndefined, []string{"runtime error:"}},
-	{beginLLVM, []string{"Stack dump", "PrintStackTrace"}},
-	{beginKernel, []string{"segfault at ", "traps: "}},
-	{beginBacktrace, []string{"[0x"}},
+var triggers = []trigger{
+	{beginSanitizer, words("Sanitizer:", "libFuzzer:")},
+	{beginGoRace, words("DATA RACE")},
+	{beginRust, words("panicked", "has overflowed")},
+	{beginGo, words("panic:", "fatal error:", "SIGSEGV:", "SIGABRT:", "SIGBUS:", "SIGILL:", "SIGFPE:", "SIGTRAP:", "SIGQUIT:", "SIGSYS:")},
+	{beginUndefined, words("runtime error:")},
+	{beginLLVM, words("Stack dump", "PrintStackTrace")},
+	{beginKernel, words("segfault at", "traps:")},
+	{beginBacktrace, words("[0x")},
 }
 
 // formatSet has a bit for each of triggers.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -113,7 +114,7 @@ func (f *File) Prepare() (problems []string) {
 	if f.files.Debug != nil && f.files.Debug != f.files.Binary {
 		f.table.AddDebugFrame(f.files.Debug)
 	}
-	f.problems = append(problems, disk.Refused...)
+	f.problems = slices.Concat(problems, disk.Refused)
 	return f.problems
 }
 

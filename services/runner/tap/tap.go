@@ -189,8 +189,7 @@ func (n *notification) read(buffer []byte, wrote func(procfs.ID, []byte)) {
 func (t *Tap) Close() error {
 	_, _ = unix.Write(t.stop, binary.LittleEndian.AppendUint64(nil, 1)) // an eventfd takes that
 	<-t.stopped
-	defer unix.Close(t.stop)
-	defer unix.Close(t.listener)
+	defer func() { _, _ = unix.Close(t.stop), unix.Close(t.listener) }()
 	fds := []unix.PollFd{{Fd: int32(t.listener), Events: unix.POLLIN}}
 	if _, _ = unix.Poll(fds, handOverDelay); fds[0].Revents&unix.POLLHUP != 0 { // after an error, the helper finds out
 		return nil
