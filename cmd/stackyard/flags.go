@@ -71,3 +71,34 @@ func parseDuration(text string) (time.Duration, error) {
 	}
 	return d, nil
 }
+
+// timeFlag adds a flag that takes a time, or how long ago that was.
+func timeFlag(flags *pflag.FlagSet, name, purpose string, set func(time.Time)) {
+	flags.Func(name, purpose+" this `time`: 12h or 7d ago, or such as 2030-01-31T09:00:00Z", func(text string) error {
+		if d, err := parseDuration(text); err == nil {
+			set(time.Now().Add(-d))
+			return nil
+		}
+		// The last two are local, as are the times that are shown.
+		for _, layout := range []string{time.RFC3339, time.DateTime, time.DateOnly} {
+			if t, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+				set(t)
+				return nil
+			}
+		}
+		return errors.New("want a length of time, such as 90m, 12h or 7d, or a time, such as 2030-01-31T09:00:00Z")
+	})
+}
+
+// maxHz is where copying stacks would take a tenth of the time that is sampled, or more.
+const maxHz = 10_000
+
+func hzFlag(flags *pflag.FlagSet, hz int) *int {
+	flags.Func("hz", fmt.Sprintf("take so `many` samples for each busy second of a thread (default %d)", hz), func(text string) (err error) {
+		if hz, err = strconv.Atoi(text); err != nil || hz < 1 || hz > maxHz {
+			return fmt.Errorf("want a whole number from 1 to %d", maxHz)
+		}
+		return nil
+	})
+	return &hz
+}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,20 +27,14 @@ func issuesListCommand(o *options) *cobra.Command {
 	}
 	query := &wire.IssueQuery{Origin: originFlags(cmd.Flags(), "only issues seen with")}
 	enumFlag(cmd.Flags(), &query.State, "state", "only issues in", events.State_name)
-	cmd.Flags().Func("since", "only issues seen within this `duration`, such as 12h or 7d", func(text string) error {
-		d, err := parseDuration(text)
-		query.Since = timestamppb.New(time.Now().Add(-d))
-		return err
-	})
+	timeFlag(cmd.Flags(), "since", "only issues seen since", func(t time.Time) { query.Since = timestamppb.New(t) })
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		var listing client.Listing
 		err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
 			listing, err = client.Issues(ctx, conn, query)
 			return err
 		})
-		for _, what := range slices.Sorted(maps.Keys(listing.Losses)) {
-			say("dropped: %d %s", listing.Losses[what], what)
-		}
+		sayLosses(listing.Losses)
 		switch {
 		case o.json:
 			return errors.Join(err, writeJSON(os.Stdout, listing.Issues...))

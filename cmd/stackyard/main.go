@@ -1,4 +1,4 @@
-// Command stackyard tells where native programs crash and race: each fact once, with file and line.
+// Command stackyard tells where native programs crash, race and spend their time: each fact once, with file and line.
 package main
 
 import (
@@ -63,8 +63,9 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 
 func execute(args []string) int {
 	var o options
-	root := group("stackyard", "Stackyard tells where native programs crash and race: each fact once, with file and line",
-		runCommand(&o), ingestCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
+	root := group("stackyard", "Stackyard tells where native programs crash, race and spend their time: each fact once, with file and line",
+		runCommand(&o), ingestCommand(&o), profileCommand(&o), serveCommand(&o),
+		issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
 	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
 	o.register(root.PersistentFlags())
 	root.SetArgs(args)

@@ -16,6 +16,7 @@ import (
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/site"
 	"github.com/stackyard/stackyard/internal/symcache"
+	"github.com/stackyard/stackyard/services/aggregator"
 	"github.com/stackyard/stackyard/services/reporter"
 	"github.com/stackyard/stackyard/services/runner"
 	"github.com/stackyard/stackyard/services/symbolizer"
@@ -86,6 +87,9 @@ func (o *options) site() (*site.Site, error) {
 		})
 		services.Go(func() error {
 			return reporter.Run(ctx, reporter.Config{Bus: conn, Dir: filepath.Join(dir, "reporter"), Log: s.Log})
+		})
+		services.Go(func() error {
+			return aggregator.Run(ctx, aggregator.Config{Bus: conn, Dir: filepath.Join(dir, "aggregator"), Log: s.Log})
 		})
 		runner.KeepDraining(ctx, s, conn)
 		return services.Wait()

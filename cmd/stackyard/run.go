@@ -21,6 +21,7 @@ The exit status is the program's, or 128 plus the signal that ended it.
 The service defaults to the program's base name, and the release to the build ID.`,
 		Example: `  stackyard run -- ./server --port 8080
   stackyard run --service api --release 1.4.2 --label zone=eu -- ./start.sh
+  stackyard run --profile -- make -j8
   stackyard run --sanitizer-logs --fail-on-new --known known.json -- ctest -j8`,
 	}
 	flags := cmd.Flags()
@@ -29,10 +30,16 @@ The service defaults to the program's base name, and the release to the build ID
 	var program runner.Program
 	flags.BoolVar(&program.SanitizerLogs, "sanitizer-logs", false, "also take the races and sanitizer findings of processes whose stderr a harness swallows")
 	flags.BoolVar(&program.IgnoreStderr, "ignore-stderr", false, "report only deaths by a signal, and do not watch writes to stderr")
+	profile, hz := flags.Bool("profile", false, "also sample where the CPU time goes, for \"stackyard profile\""), hzFlag(flags, 99)
 	cmd.MarkFlagsMutuallyExclusive("sanitizer-logs", "ignore-stderr")
 	cmd.RunE = action(func(cmd *cobra.Command, args []string) error {
 		if program.Args = args; len(args) == 0 {
 			return usageError("run needs a program, as in: stackyard run -- ./program")
+		}
+		if *profile {
+			program.Hz = *hz
+		} else if flags.Changed("hz") {
+			return usageError("--hz needs --profile")
 		}
 		config, err := found.config(o)
 		if err != nil {

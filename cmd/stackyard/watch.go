@@ -82,7 +82,9 @@ func (o *options) printReport(r *events.Report) error {
 	}
 	style := styleFor(os.Stdout)
 	text := style.Issue(r.GetIssue(), r.GetChange())
-	if render.IsBrief(r.GetChange()) {
+	if r.GetProfile() != nil {
+		text = style.Profile(r.GetProfile())
+	} else if render.IsBrief(r.GetChange()) {
 		text = style.Summary(r.GetIssue(), r.GetChange())
 	}
 	_, err := fmt.Printf("[%s] %s\n", r.GetChange().Token(), text)

@@ -27,6 +27,7 @@ const (
 
 	OfferSubject   = "stackyard.symbols.offer"
 	ModulesSubject = "stackyard.symbols.list"
+	NamesSubject   = "stackyard.symbols.names"
 	// ChunkPrefix begins the subjects on which an offered file is asked for.
 	ChunkPrefix = "stackyard.chunks."
 	// RevisionPrefix begins the subjects of stacks to be symbolized again.
@@ -51,7 +52,7 @@ const (
 	publishTimeout = 30 * time.Second
 )
 
-// Partition is one share of the reporter's work.
+// Partition is one share of the reporter's work, and one of the aggregator's.
 type Partition int
 
 // LogStream names the stream that is the partition's log. With a stream to
@@ -78,6 +79,15 @@ func (p Partition) CommandSubject() string { return fmt.Sprintf("stackyard.comma
 
 // RuleSubject answers with the wire.Rule.
 func (p Partition) RuleSubject() string { return fmt.Sprintf("stackyard.query.%d.rule", p) }
+
+// SampleStream names the log of the aggregator's partition.
+func (p Partition) SampleStream() string { return fmt.Sprintf("STACKYARD_SAMPLES_%d", p) }
+
+// SampleSubject is where its entries, each a wire.SampleBatch, are published.
+func (p Partition) SampleSubject() string { return fmt.Sprintf("stackyard.samples.%d", p) }
+
+// ProfileSubject answers a wire.ProfileQuery.
+func (p Partition) ProfileSubject() string { return fmt.Sprintf("stackyard.query.%d.profile", p) }
 
 // CrashSubject is where a service's raw occurrences are published.
 func CrashSubject(service string) string { return crashPrefix + events.ServiceToken(service) }
@@ -135,7 +145,9 @@ func Provision(ctx context.Context, nc *nats.Conn, partitions int) (*Conn, error
 		{Name: events.ReportStream, Subjects: []string{events.Filter{}.Subject()}, MaxBytes: maxReportBytes, MaxAge: ReportRetention},
 	}
 	for p := range Partition(partitions) {
-		configs = append(configs, jetstream.StreamConfig{Name: p.LogStream(), Subjects: []string{p.LogSubject()}, MaxBytes: maxLogBytes})
+		configs = append(configs,
+			jetstream.StreamConfig{Name: p.LogStream(), Subjects: []string{p.LogSubject()}, MaxBytes: maxLogBytes},
+			jetstream.StreamConfig{Name: p.SampleStream(), Subjects: []string{p.SampleSubject()}, MaxBytes: maxLogBytes})
 	}
 	// This one comes last, as Open takes it to mean that all exist.
 	configs = append(configs, jetstream.StreamConfig{
@@ -151,10 +163,10 @@ func Provision(ctx context.Context, nc *nats.Conn, partitions int) (*Conn, error
 	return Open(ctx, nc)
 }
 
-// PartitionOf returns the partition that keeps a service's issues.
-func (c *Conn) PartitionOf(service string) Partition {
+// PartitionOf returns the partition that keeps a service's issues, or a node's samples.
+func (c *Conn) PartitionOf(name string) Partition {
 	h := fnv.New32a()
-	h.Write([]byte(service))
+	h.Write([]byte(name))
 	return Partition(h.Sum32() % uint32(len(c.Partitions)))
 }
 

@@ -45,7 +45,7 @@ func (c *Conn) AskBytes(ctx context.Context, subject string, request proto.Messa
 		case msg.Header.Get(errorHeader) != "":
 			return nil, errors.New(string(msg.Data))
 		}
-		return msg.Data, nil
+		return c.readRest(ctx, msg)
 	}
 }
 
@@ -80,7 +80,7 @@ func (c *Conn) Serve(ctx context.Context, subject string, handle Handler) (stop 
 			running.RLock()
 			defer running.RUnlock()
 			if ctx.Err() == nil {
-				respond(ctx, msg, handle)
+				c.respond(ctx, msg, handle)
 			}
 		}()
 	})
@@ -96,7 +96,7 @@ func (c *Conn) Serve(ctx context.Context, subject string, handle Handler) (stop 
 	}, nil
 }
 
-func respond(ctx context.Context, msg *nats.Msg, handle Handler) {
+func (c *Conn) respond(ctx context.Context, msg *nats.Msg, handle Handler) {
 	reply := nats.NewMsg(msg.Reply)
 	err := mmap.Guard(func() (err error) {
 		reply.Data, err = handle(ctx, msg.Data)
@@ -109,5 +109,5 @@ func respond(ctx context.Context, msg *nats.Msg, handle Handler) {
 		reply.Header.Set(errorHeader, "true")
 		reply.Data = []byte(err.Error())
 	}
-	_ = msg.RespondMsg(reply) // the asker times out
+	_ = msg.RespondMsg(c.firstPiece(reply)) // the asker times out
 }

@@ -95,6 +95,8 @@ func (r *Row) Caller(callee *Registers, mem Memory) (Registers, error) {
 			caller.Set(Register(i), value)
 		case uint64(i) == r.returnColumn:
 			return Registers{}, err
+		case rule.kind == ruleAtOffset && cfa+uint64(rule.operand) < callee.values[RSP]:
+			// An epilogue has popped it already, and a sample's copy of the stack begins above its slot.
 		default:
 			caller.Forget(Register(i))
 		}
@@ -125,13 +127,13 @@ func (r *rule) value(cfa uint64, regs *Registers, mem Memory) (uint64, error) {
 			return value, nil
 		}
 	case ruleAtExpression:
-		at, err := evaluate(r.expression, regs, mem, cfa)
+		at, err := evaluate(*r.expression, regs, mem, cfa)
 		if err != nil {
 			return 0, err
 		}
 		return load(mem, at)
 	case ruleIsExpression:
-		return evaluate(r.expression, regs, mem, cfa)
+		return evaluate(*r.expression, regs, mem, cfa)
 	}
 	return 0, errUnknownRegister
 }

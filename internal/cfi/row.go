@@ -58,8 +58,9 @@ const (
 type rule struct {
 	kind ruleKind
 	// operand is an offset from the CFA, or a register.
-	operand    int64
-	expression []byte
+	operand int64
+	// expression is a pointer to keep a row small, as a profiler caches many.
+	expression *[]byte
 }
 
 type rules struct {
@@ -184,9 +185,9 @@ func (m *machine) step(r *bytesio.Reader) error {
 	case cfaRegister:
 		m.set(r.ULEB(), rule{kind: ruleInRegister, operand: int64(r.ULEB())})
 	case cfaExpression:
-		m.set(r.ULEB(), rule{kind: ruleAtExpression, expression: r.Bytes(r.ULEB())})
+		m.set(r.ULEB(), rule{kind: ruleAtExpression, expression: new(r.Bytes(r.ULEB()))})
 	case cfaValExpression:
-		m.set(r.ULEB(), rule{kind: ruleIsExpression, expression: r.Bytes(r.ULEB())})
+		m.set(r.ULEB(), rule{kind: ruleIsExpression, expression: new(r.Bytes(r.ULEB()))})
 	case cfaDefCFA:
 		m.cfaRegister, m.cfaOffset, m.cfaExpression = r.ULEB(), int64(r.ULEB()), nil
 	case cfaDefCFASF:

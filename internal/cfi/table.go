@@ -23,7 +23,6 @@ var ErrNoEntry = errors.New("no unwind entry")
 // It is not safe for concurrent use.
 type Table struct {
 	sections []*section
-	rows     map[addr.ELF]*Row
 }
 
 // section is an .eh_frame or a .debug_frame.
@@ -47,7 +46,7 @@ type indexEntry struct {
 
 // New returns the table of a binary.
 func New(binary *elffile.File) *Table {
-	t := &Table{rows: map[addr.ELF]*Row{}}
+	t := &Table{}
 	if s := ehFrameByHeader(binary); s != nil {
 		t.sections = append(t.sections, s)
 	} else if s := binary.Section(".eh_frame"); s != nil {
@@ -88,9 +87,6 @@ func ehFrameByHeader(f *elffile.File) *section {
 
 // Row returns the rules that hold at pc.
 func (t *Table) Row(pc addr.ELF) (*Row, error) {
-	if row, ok := t.rows[pc]; ok {
-		return row, nil
-	}
 	failure := ErrNoEntry
 	for _, s := range t.sections {
 		offset, ok := s.find(pc)
@@ -106,7 +102,6 @@ func (t *Table) Row(pc addr.ELF) (*Row, error) {
 			row, err = f.row(pc)
 		}
 		if err == nil {
-			t.rows[pc] = row
 			return row, nil
 		}
 		failure = fmt.Errorf("unwind entry at offset %#x: %w", offset, err)

@@ -20,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/stackyard/stackyard/internal/bus"
@@ -33,6 +34,7 @@ const (
 	// keptEntries stay in the log behind the cursor, for Entry.
 	keptEntries = 1024
 	retryDelay  = time.Second
+	tickPeriod  = 250 * time.Millisecond
 )
 
 // Fold is one owner of one log.
@@ -219,6 +221,27 @@ func (f *Fold) CatchUp(ctx context.Context) error {
 	}
 	last := stream.CachedInfo().State.LastSeq
 	return f.Wait(ctx, func(done uint64) bool { return done >= last })
+}
+
+// Tick logs an empty entry whenever due says that time has made work, as apply may not look at a clock.
+func (f *Fold) Tick(ctx context.Context, due func(r *store.Reader, now time.Time) bool) error {
+	for pause := tickPeriod; bus.Sleep(ctx, pause) == nil; {
+		var isDue bool
+		if err := f.db.View(func(r *store.Reader) { isDue = due(r, time.Now()) }); err != nil {
+			return err
+		}
+		if pause = tickPeriod; !isDue {
+			continue
+		}
+		sequence, err := f.outbox.conn.PublishMsg(ctx, nats.NewMsg(f.stream.CachedInfo().Config.Subjects[0]))
+		if err == nil {
+			pause, err = tickPeriod/10, f.Wait(ctx, func(done uint64) bool { return done >= sequence }) // there may be more
+		}
+		if err != nil && ctx.Err() == nil {
+			f.log.Warn("work that is due is delayed", "error", err)
+		}
+	}
+	return nil
 }
 
 // Entry returns a recent entry of the log.

@@ -42,10 +42,16 @@ type Tx struct {
 // TimeKey spells a time so that keys sort by it.
 func TimeKey(t time.Time) string { return fmt.Sprintf("%015d", max(0, t.UnixMilli())) }
 
+// Seen reports whether an ID has been admitted.
+func (tx *Tx) Seen(id string) bool {
+	_, seen := tx.Bytes(seenPrefix + id)
+	return seen
+}
+
 // Admit reports whether an event is to be counted: whether it is new, and
 // within the horizon. The caller then stores a receipt for it.
 func (tx *Tx) Admit(id string, at time.Time) bool {
-	if _, seen := tx.Bytes(seenPrefix + id); seen {
+	if tx.Seen(id) {
 		return false
 	}
 	if tx.Time.Sub(at) > Horizon {

@@ -23,6 +23,11 @@ func Mangled(symbol string) bool {
 // Demangle returns a symbol as its source spells it. Any other text is returned as it is.
 func Demangle(symbol string) string { return demangled(symbol) }
 
+// Short is Demangle without the return type, the arguments and a clone's suffix, as profilers show names.
+func Short(symbol string) string {
+	return demangled(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.NoClones)
+}
+
 // LLVM demangles in llvm-symbolizer's spelling. The zero value is ready.
 type LLVM struct{ quick itanium.Demangler }
 

@@ -176,5 +176,10 @@ func (b *Batch) Add(key string, n uint64) { b.SetNumber(key, b.Number(key)+n) }
 // Delete removes a key.
 func (b *Batch) Delete(key string) { b.fail(b.batch.Delete([]byte(key), nil)) }
 
+// DeleteBetween removes the keys from start up to end.
+func (b *Batch) DeleteBetween(start, end string) {
+	b.fail(b.batch.DeleteRange([]byte(start), []byte(end), nil))
+}
+
 // Discard drops the changes made so far.
 func (b *Batch) Discard() { b.batch.Reset() }

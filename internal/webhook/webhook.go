@@ -92,7 +92,13 @@ var inert = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "`", "'"
 func payload(r *events.Report, brief bool) []byte {
 	issue := r.GetIssue()
 	text := r.GetText()
-	if brief {
+	headline := fmt.Sprintf("Stackyard: %s %s issue %s, count %d", r.GetChange().Token(), r.GetKind().Token(), inert.Replace(issue.GetId()), issue.GetCount())
+	if issue == nil {
+		headline = fmt.Sprintf("Stackyard: a window of %d samples", r.GetProfile().GetSamples())
+	}
+	if brief && issue == nil {
+		text, _, _ = strings.Cut(text, "\n")
+	} else if brief {
 		text = render.Style{}.Summary(issue, r.GetChange())
 	}
 	var block strings.Builder
@@ -103,7 +109,6 @@ func payload(r *events.Report, brief bool) []byte {
 		}
 		block.WriteString(line)
 	}
-	headline := fmt.Sprintf("Stackyard: %s %s issue %s, count %d", r.GetChange().Token(), r.GetKind().Token(), inert.Replace(issue.GetId()), issue.GetCount())
 	body, _ := json.Marshal(map[string]any{ // these types cannot fail
 		"text": headline + "\n```\n" + block.String() + "```", "unfurl_links": false, "unfurl_media": false,
 		"id": r.GetId(), "kind": r.GetKind().Token(), "change": r.GetChange().Token(), "service": inert.Replace(r.GetService()),

@@ -143,10 +143,13 @@ func (x *CrashBatch) GetOccurrences() []*events.Occurrence {
 // LogEntry is one message of a reporter partition's log. An empty one is a
 // tick: it only tells the fold the time.
 type LogEntry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Occurrences   []*Symbolized          `protobuf:"bytes,1,rep,name=occurrences,proto3" json:"occurrences,omitempty"`
-	StoredFile    *StoredFile            `protobuf:"bytes,2,opt,name=stored_file,json=storedFile,proto3" json:"stored_file,omitempty"`
-	Command       *Command               `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Occurrences []*Symbolized          `protobuf:"bytes,1,rep,name=occurrences,proto3" json:"occurrences,omitempty"`
+	StoredFile  *StoredFile            `protobuf:"bytes,2,opt,name=stored_file,json=storedFile,proto3" json:"stored_file,omitempty"`
+	Command     *Command               `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
+	// An aggregator partition says that a window has closed. With its summary, the reporter's own work returns.
+	Window        *Window         `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
+	Summary       *events.Profile `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,6 +201,20 @@ func (x *LogEntry) GetStoredFile() *StoredFile {
 func (x *LogEntry) GetCommand() *Command {
 	if x != nil {
 		return x.Command
+	}
+	return nil
+}
+
+func (x *LogEntry) GetWindow() *Window {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *LogEntry) GetSummary() *events.Profile {
+	if x != nil {
+		return x.Summary
 	}
 	return nil
 }
@@ -1177,15 +1194,17 @@ var File_internal_wire_wire_proto protoreflect.FileDescriptor
 
 const file_internal_wire_wire_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/wire.proto\x12\x11stackyard.wire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bpkg/events/occurrence.proto\x1a\x17pkg/events/report.proto\x1a\x18pkg/events/symbols.proto\"O\n" +
+	"\x18internal/wire/wire.proto\x12\x11stackyard.wire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1binternal/wire/samples.proto\x1a\x1bpkg/events/occurrence.proto\x1a\x18pkg/events/profile.proto\x1a\x17pkg/events/report.proto\x1a\x18pkg/events/symbols.proto\"O\n" +
 	"\n" +
 	"CrashBatch\x12A\n" +
-	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\xc1\x01\n" +
+	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\xac\x02\n" +
 	"\bLogEntry\x12?\n" +
 	"\voccurrences\x18\x01 \x03(\v2\x1d.stackyard.wire.v1.SymbolizedR\voccurrences\x12>\n" +
 	"\vstored_file\x18\x02 \x01(\v2\x1d.stackyard.wire.v1.StoredFileR\n" +
 	"storedFile\x124\n" +
-	"\acommand\x18\x03 \x01(\v2\x1a.stackyard.wire.v1.CommandR\acommand\"\x8e\x02\n" +
+	"\acommand\x18\x03 \x01(\v2\x1a.stackyard.wire.v1.CommandR\acommand\x121\n" +
+	"\x06window\x18\x04 \x01(\v2\x19.stackyard.wire.v1.WindowR\x06window\x126\n" +
+	"\asummary\x18\x05 \x01(\v2\x1c.stackyard.events.v1.ProfileR\asummary\"\x8e\x02\n" +
 	"\aCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x19.stackyard.wire.v1.ActionR\x06action\x12\x19\n" +
@@ -1308,42 +1327,46 @@ var file_internal_wire_wire_proto_goTypes = []any{
 	(*Progress)(nil),              // 18: stackyard.wire.v1.Progress
 	nil,                           // 19: stackyard.wire.v1.IssuePage.LossesEntry
 	(*events.Occurrence)(nil),     // 20: stackyard.events.v1.Occurrence
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*events.Helper)(nil),         // 22: stackyard.events.v1.Helper
-	(*events.Issue)(nil),          // 23: stackyard.events.v1.Issue
-	(*events.SymbolFile)(nil),     // 24: stackyard.events.v1.SymbolFile
-	(*events.ModuleSymbols)(nil),  // 25: stackyard.events.v1.ModuleSymbols
-	(*events.Origin)(nil),         // 26: stackyard.events.v1.Origin
-	(events.State)(0),             // 27: stackyard.events.v1.State
-	(events.Change)(0),            // 28: stackyard.events.v1.Change
+	(*Window)(nil),                // 21: stackyard.wire.v1.Window
+	(*events.Profile)(nil),        // 22: stackyard.events.v1.Profile
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*events.Helper)(nil),         // 24: stackyard.events.v1.Helper
+	(*events.Issue)(nil),          // 25: stackyard.events.v1.Issue
+	(*events.SymbolFile)(nil),     // 26: stackyard.events.v1.SymbolFile
+	(*events.ModuleSymbols)(nil),  // 27: stackyard.events.v1.ModuleSymbols
+	(*events.Origin)(nil),         // 28: stackyard.events.v1.Origin
+	(events.State)(0),             // 29: stackyard.events.v1.State
+	(events.Change)(0),            // 30: stackyard.events.v1.Change
 }
 var file_internal_wire_wire_proto_depIdxs = []int32{
 	20, // 0: stackyard.wire.v1.CrashBatch.occurrences:type_name -> stackyard.events.v1.Occurrence
 	6,  // 1: stackyard.wire.v1.LogEntry.occurrences:type_name -> stackyard.wire.v1.Symbolized
 	8,  // 2: stackyard.wire.v1.LogEntry.stored_file:type_name -> stackyard.wire.v1.StoredFile
 	3,  // 3: stackyard.wire.v1.LogEntry.command:type_name -> stackyard.wire.v1.Command
-	0,  // 4: stackyard.wire.v1.Command.action:type_name -> stackyard.wire.v1.Action
-	21, // 5: stackyard.wire.v1.Command.until:type_name -> google.protobuf.Timestamp
-	22, // 6: stackyard.wire.v1.Command.helper:type_name -> stackyard.events.v1.Helper
-	23, // 7: stackyard.wire.v1.Outcome.issues:type_name -> stackyard.events.v1.Issue
-	22, // 8: stackyard.wire.v1.Rule.helpers:type_name -> stackyard.events.v1.Helper
-	20, // 9: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
-	7,  // 10: stackyard.wire.v1.Symbolized.awaited:type_name -> stackyard.wire.v1.Awaited
-	24, // 11: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
-	25, // 12: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
-	26, // 13: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
-	21, // 14: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
-	27, // 15: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
-	23, // 16: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
-	19, // 17: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
-	23, // 18: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
-	28, // 19: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
-	21, // 20: stackyard.wire.v1.Receipt.read_time:type_name -> google.protobuf.Timestamp
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	21, // 4: stackyard.wire.v1.LogEntry.window:type_name -> stackyard.wire.v1.Window
+	22, // 5: stackyard.wire.v1.LogEntry.summary:type_name -> stackyard.events.v1.Profile
+	0,  // 6: stackyard.wire.v1.Command.action:type_name -> stackyard.wire.v1.Action
+	23, // 7: stackyard.wire.v1.Command.until:type_name -> google.protobuf.Timestamp
+	24, // 8: stackyard.wire.v1.Command.helper:type_name -> stackyard.events.v1.Helper
+	25, // 9: stackyard.wire.v1.Outcome.issues:type_name -> stackyard.events.v1.Issue
+	24, // 10: stackyard.wire.v1.Rule.helpers:type_name -> stackyard.events.v1.Helper
+	20, // 11: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
+	7,  // 12: stackyard.wire.v1.Symbolized.awaited:type_name -> stackyard.wire.v1.Awaited
+	26, // 13: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
+	27, // 14: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
+	28, // 15: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
+	23, // 16: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
+	29, // 17: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
+	25, // 18: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
+	19, // 19: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
+	25, // 20: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
+	30, // 21: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
+	23, // 22: stackyard.wire.v1.Receipt.read_time:type_name -> google.protobuf.Timestamp
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_wire_proto_init() }
@@ -1351,6 +1374,7 @@ func file_internal_wire_wire_proto_init() {
 	if File_internal_wire_wire_proto != nil {
 		return
 	}
+	file_internal_wire_samples_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -149,7 +149,7 @@ func (State) EnumDescriptor() ([]byte, []int) {
 	return file_pkg_events_report_proto_rawDescGZIP(), []int{1}
 }
 
-// Report tells subscribers that an issue changed. It is the body of each
+// Report tells subscribers that an issue changed, or that a window of samples has closed. It is the body of each
 // message on stackyard.reports.<kind>.<service>.<change>.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -163,8 +163,10 @@ type Report struct {
 	// The report for people. It holds no control character but newlines.
 	Text string `protobuf:"bytes,6,opt,name=text,proto3" json:"text,omitempty"`
 	// The issue's web page. Empty where none is served.
-	Url           string                 `protobuf:"bytes,7,opt,name=url,proto3" json:"url,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=time,proto3" json:"time,omitempty"`
+	Url  string                 `protobuf:"bytes,7,opt,name=url,proto3" json:"url,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=time,proto3" json:"time,omitempty"`
+	// Set in place of the issue where the kind is profile.
+	Profile       *Profile `protobuf:"bytes,9,opt,name=profile,proto3" json:"profile,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +253,13 @@ func (x *Report) GetUrl() string {
 func (x *Report) GetTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Time
+	}
+	return nil
+}
+
+func (x *Report) GetProfile() *Profile {
+	if x != nil {
+		return x.Profile
 	}
 	return nil
 }
@@ -817,7 +826,7 @@ var File_pkg_events_report_proto protoreflect.FileDescriptor
 
 const file_pkg_events_report_proto_rawDesc = "" +
 	"\n" +
-	"\x17pkg/events/report.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bpkg/events/occurrence.proto\"\x9e\x02\n" +
+	"\x17pkg/events/report.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bpkg/events/occurrence.proto\x1a\x18pkg/events/profile.proto\"\xd6\x02\n" +
 	"\x06Report\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x19.stackyard.events.v1.KindR\x04kind\x12\x18\n" +
@@ -826,7 +835,8 @@ const file_pkg_events_report_proto_rawDesc = "" +
 	"\x05issue\x18\x05 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x12\x12\n" +
 	"\x04text\x18\x06 \x01(\tR\x04text\x12\x10\n" +
 	"\x03url\x18\a \x01(\tR\x03url\x12.\n" +
-	"\x04time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04time\">\n" +
+	"\x04time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x126\n" +
+	"\aprofile\x18\t \x01(\v2\x1c.stackyard.events.v1.ProfileR\aprofile\">\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12 \n" +
 	"\vcredentials\x18\x02 \x01(\tR\vcredentials\"\x91\x05\n" +
@@ -921,33 +931,35 @@ var file_pkg_events_report_proto_goTypes = []any{
 	(*Helper)(nil),                // 9: stackyard.events.v1.Helper
 	(Kind)(0),                     // 10: stackyard.events.v1.Kind
 	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*Occurrence)(nil),            // 12: stackyard.events.v1.Occurrence
+	(*Profile)(nil),               // 12: stackyard.events.v1.Profile
+	(*Occurrence)(nil),            // 13: stackyard.events.v1.Occurrence
 }
 var file_pkg_events_report_proto_depIdxs = []int32{
 	10, // 0: stackyard.events.v1.Report.kind:type_name -> stackyard.events.v1.Kind
 	0,  // 1: stackyard.events.v1.Report.change:type_name -> stackyard.events.v1.Change
 	4,  // 2: stackyard.events.v1.Report.issue:type_name -> stackyard.events.v1.Issue
 	11, // 3: stackyard.events.v1.Report.time:type_name -> google.protobuf.Timestamp
-	10, // 4: stackyard.events.v1.Issue.kind:type_name -> stackyard.events.v1.Kind
-	1,  // 5: stackyard.events.v1.Issue.state:type_name -> stackyard.events.v1.State
-	12, // 6: stackyard.events.v1.Issue.latest:type_name -> stackyard.events.v1.Occurrence
-	11, // 7: stackyard.events.v1.Issue.first_seen:type_name -> google.protobuf.Timestamp
-	11, // 8: stackyard.events.v1.Issue.last_seen:type_name -> google.protobuf.Timestamp
-	11, // 9: stackyard.events.v1.Issue.muted_until:type_name -> google.protobuf.Timestamp
-	5,  // 10: stackyard.events.v1.Issue.breakdown:type_name -> stackyard.events.v1.Breakdown
-	7,  // 11: stackyard.events.v1.Breakdown.periods:type_name -> stackyard.events.v1.Period
-	6,  // 12: stackyard.events.v1.Breakdown.nodes:type_name -> stackyard.events.v1.Tally
-	6,  // 13: stackyard.events.v1.Breakdown.releases:type_name -> stackyard.events.v1.Tally
-	6,  // 14: stackyard.events.v1.Breakdown.labels:type_name -> stackyard.events.v1.Tally
-	6,  // 15: stackyard.events.v1.Breakdown.callers:type_name -> stackyard.events.v1.Tally
-	6,  // 16: stackyard.events.v1.Breakdown.sites:type_name -> stackyard.events.v1.Tally
-	8,  // 17: stackyard.events.v1.Breakdown.relatives:type_name -> stackyard.events.v1.Relative
-	11, // 18: stackyard.events.v1.Period.start:type_name -> google.protobuf.Timestamp
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 4: stackyard.events.v1.Report.profile:type_name -> stackyard.events.v1.Profile
+	10, // 5: stackyard.events.v1.Issue.kind:type_name -> stackyard.events.v1.Kind
+	1,  // 6: stackyard.events.v1.Issue.state:type_name -> stackyard.events.v1.State
+	13, // 7: stackyard.events.v1.Issue.latest:type_name -> stackyard.events.v1.Occurrence
+	11, // 8: stackyard.events.v1.Issue.first_seen:type_name -> google.protobuf.Timestamp
+	11, // 9: stackyard.events.v1.Issue.last_seen:type_name -> google.protobuf.Timestamp
+	11, // 10: stackyard.events.v1.Issue.muted_until:type_name -> google.protobuf.Timestamp
+	5,  // 11: stackyard.events.v1.Issue.breakdown:type_name -> stackyard.events.v1.Breakdown
+	7,  // 12: stackyard.events.v1.Breakdown.periods:type_name -> stackyard.events.v1.Period
+	6,  // 13: stackyard.events.v1.Breakdown.nodes:type_name -> stackyard.events.v1.Tally
+	6,  // 14: stackyard.events.v1.Breakdown.releases:type_name -> stackyard.events.v1.Tally
+	6,  // 15: stackyard.events.v1.Breakdown.labels:type_name -> stackyard.events.v1.Tally
+	6,  // 16: stackyard.events.v1.Breakdown.callers:type_name -> stackyard.events.v1.Tally
+	6,  // 17: stackyard.events.v1.Breakdown.sites:type_name -> stackyard.events.v1.Tally
+	8,  // 18: stackyard.events.v1.Breakdown.relatives:type_name -> stackyard.events.v1.Relative
+	11, // 19: stackyard.events.v1.Period.start:type_name -> google.protobuf.Timestamp
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_pkg_events_report_proto_init() }
@@ -956,6 +968,7 @@ func file_pkg_events_report_proto_init() {
 		return
 	}
 	file_pkg_events_occurrence_proto_init()
+	file_pkg_events_profile_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

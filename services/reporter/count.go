@@ -39,6 +39,9 @@ func apply(tx *fold.Tx, data []byte) {
 	if file := entry.GetStoredFile(); file != nil {
 		t.noteStored(file)
 	}
+	if w := entry.GetWindow(); w != nil {
+		t.noteWindow(w, entry.GetSummary())
+	}
 	if c := entry.GetCommand(); c != nil && t.Admit(c.GetId(), t.Time) {
 		t.SetReceipt(c.GetId(), &ReceiptRecord{Sequence: t.Sequence, Outcome: t.obey(c)})
 	}

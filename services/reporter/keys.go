@@ -45,6 +45,8 @@ const (
 	storedPrefix = "stored/"
 	// wanted/MODULE-ID/SERVICE: ModuleSymbols of a module that lacks lines
 	wantedPrefix = "wanted/"
+	// window/TIME/SERVICE: a wire.Window that has closed, and waits for its summary
+	windowPrefix = "window/"
 	// rule: wire.Rule
 	ruleKey = "rule"
 )

@@ -20,9 +20,6 @@ import (
 	"github.com/stackyard/stackyard/services/reporter/grouping"
 )
 
-// tickPeriod is how often a partition looks for updates that have come due.
-const tickPeriod = 250 * time.Millisecond
-
 // Config is what a reporter needs.
 type Config struct {
 	Bus *bus.Conn
@@ -82,7 +79,10 @@ func (p *partition) run(ctx context.Context) (err error) {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.fold.Run(ctx) })
-	group.Go(func() error { return p.tick(ctx) })
+	group.Go(func() error {
+		return p.fold.Tick(ctx, func(r *store.Reader, now time.Time) bool { return len(dueIssues(r, now)) > 0 })
+	})
+	group.Go(func() error { return p.summarizeWindows(ctx) })
 	return group.Wait()
 }
 
@@ -96,25 +96,4 @@ func (p *partition) announceRule(ctx context.Context) error {
 		Id: fmt.Sprint("rule-", grouping.Version), Action: wire.Action_ACTION_UPGRADE_RULE, RuleVersion: grouping.Version,
 	}})
 	return err
-}
-
-// tick logs the time when an update is due, as the fold may not look at a clock.
-func (p *partition) tick(ctx context.Context) error {
-	for bus.Sleep(ctx, tickPeriod) == nil {
-		var due bool
-		if err := p.db.View(func(r *store.Reader) { due = len(dueIssues(r, time.Now())) > 0 }); err != nil {
-			return err
-		}
-		if !due {
-			continue
-		}
-		sequence, err := p.Bus.Publish(ctx, p.number.LogSubject(), &wire.LogEntry{})
-		if err == nil {
-			err = p.fold.Wait(ctx, func(done uint64) bool { return done >= sequence })
-		}
-		if err != nil && ctx.Err() == nil {
-			p.Log.Warn("updates are delayed", "error", err)
-		}
-	}
-	return nil
 }

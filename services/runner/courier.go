@@ -13,16 +13,20 @@ import (
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/client"
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/objfile"
 	"github.com/stackyard/stackyard/services/runner/spool"
 )
 
 const (
-	// linger keeps the connection between the crashes of a loop.
-	linger = 2 * time.Second
+	// linger keeps the connection between the crashes of a loop, and samplingLinger between batches.
+	linger         = 2 * time.Second
+	samplingLinger = time.Minute
 	// retryPeriod is how often a running program's undelivered crashes are tried again.
 	retryPeriod = 10 * time.Second
+	// warningPeriod is how often it is said that samples cannot be delivered.
+	warningPeriod = 10 * time.Minute
 	// slowReport is when to say why the user is waiting.
 	slowReport = 3 * time.Second
 	// An embedded pipeline is worth waiting for, as it ends with us. A fleet's goes on.
@@ -35,9 +39,13 @@ const (
 // courier spools each crash at once, and delivers it beside the running program.
 type courier struct {
 	Config
+	// sampling says that samples come every few seconds.
+	sampling    bool
 	places      []place
 	wake        chan struct{}
 	ended, done chan struct{}
+
+	warnedAt time.Time
 
 	mu sync.Mutex
 	// waiting holds the crashes that the user has not been told of.
@@ -52,8 +60,8 @@ type waitingCrash struct {
 }
 
 // startCourier returns one that works until finish is called.
-func startCourier(ctx context.Context, config Config) *courier {
-	c := &courier{Config: config, places: places(config.Site), wake: make(chan struct{}, 1), ended: make(chan struct{}), done: make(chan struct{})}
+func startCourier(ctx context.Context, config Config, sampling bool) *courier {
+	c := &courier{Config: config, sampling: sampling, places: places(config.Site), wake: make(chan struct{}, 1), ended: make(chan struct{}), done: make(chan struct{})}
 	c.shorter.L = &c.mu
 	go func() {
 		defer close(c.done)
@@ -68,13 +76,26 @@ func (c *courier) finish() {
 	<-c.done
 }
 
-// keepFiles must come before the occurrence that needs them is taken.
-func (c *courier) keepFiles(o *events.Occurrence, files []objfile.Upload) {
+// keepFiles must come before what needs them is taken.
+func (c *courier) keepFiles(files []objfile.Upload) (errs []error) {
 	for _, f := range files {
 		if _, err := c.keep(func(p *place) error { return p.AddFile(f.Module, f.Name, f.BaseName, f.Open) }); err != nil {
-			o.Diagnostics = append(o.Diagnostics, fmt.Sprintf("%s could not be kept for its symbols: %v", f.BaseName, err))
+			errs = append(errs, fmt.Errorf("%s could not be kept for its symbols: %w", f.BaseName, err))
 		}
 	}
+	return errs
+}
+
+func (c *courier) keepFilesOf(o *events.Occurrence, files []objfile.Upload) {
+	for _, err := range c.keepFiles(files) {
+		o.Diagnostics = append(o.Diagnostics, err.Error())
+	}
+}
+
+func (c *courier) takeSamples(batch *wire.SampleBatch) error {
+	_, err := c.keep(func(p *place) error { return p.AddSamples(batch) })
+	c.enqueue()
+	return err
 }
 
 // take keeps an occurrence that has just happened. It never waits for the bus.
@@ -163,13 +184,21 @@ func (c *courier) run(ctx context.Context) {
 		err := c.Site.Do(ctx, c.deliver)
 		if retry = nil; err != nil {
 			c.giveUp(err)
-			select {
-			case <-c.ended:
+			if c.hasEnded() {
 				last = len(c.wake) == 0
-			default:
+			} else {
 				retry = time.After(retryPeriod)
 			}
 		}
+	}
+}
+
+func (c *courier) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -188,6 +217,10 @@ func (c *courier) told() {
 
 // deliver is a site.Job.
 func (c *courier) deliver(ctx context.Context, conn *bus.Conn) error {
+	stay := linger
+	if c.sampling {
+		stay = samplingLinger
+	}
 	for {
 		if err := c.deliverWaiting(ctx, conn); err != nil {
 			return err
@@ -196,7 +229,7 @@ func (c *courier) deliver(ctx context.Context, conn *bus.Conn) error {
 		case <-c.wake:
 		case <-c.ended:
 			return nil
-		case <-time.After(linger):
+		case <-time.After(stay):
 			return nil
 		case <-ctx.Done():
 			return nil
@@ -210,11 +243,18 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 	default:
 	}
 	crashes := c.untold()
-	slow := time.AfterFunc(slowReport, func() { c.Log.Info("waiting for symbols to be stored and indexed") })
+	slow := time.AfterFunc(slowReport, func() {
+		if len(crashes) > 0 || c.hasEnded() {
+			c.Log.Info("waiting for symbols to be stored and indexed")
+		}
+	})
 	defer slow.Stop()
 	own := []string{}
 	for _, crash := range crashes {
 		own = append(own, crash.spooledAs)
+	}
+	if c.sampling {
+		own = nil // so that all goes
 	}
 	if err := drain(ctx, c.Site, conn, own); errors.Is(err, spool.ErrFilesWait) {
 		c.Log.Warn(err.Error())
@@ -246,6 +286,9 @@ func (c *courier) giveUp(err error) {
 	crashes := c.untold()
 	if slices.ContainsFunc(crashes, func(crash *waitingCrash) bool { return crash.spooledAs != "" }) {
 		c.Log.Warn("the crash is saved, and will be named and counted by a later command; for now that fails", "error", err)
+	} else if c.sampling && time.Since(c.warnedAt) > warningPeriod {
+		c.Log.Warn("the samples are saved, and wait to be delivered; for now that fails", "error", err)
+		c.warnedAt = time.Now()
 	}
 	for _, crash := range crashes {
 		c.Uncounted(crash.Occurrence)

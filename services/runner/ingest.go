@@ -47,7 +47,7 @@ func Ingest(ctx context.Context, config Config, paths, binaries []string) error 
 		f.Prepare() // what is wrong with it is noted where it is used
 		in.binaries = append(in.binaries, f)
 	}
-	in.courier = startCourier(ctx, config)
+	in.courier = startCourier(ctx, config, false)
 	var errs []error
 	for _, path := range paths {
 		if err := in.read(path); err != nil {
@@ -150,7 +150,7 @@ func (in *ingestion) add(o *events.Occurrence, files []objfile.Upload, key, prog
 		}
 	}
 	files = slices.DeleteFunc(files, func(f objfile.Upload) bool { return in.kept[f.Name] })
-	in.courier.keepFiles(o, files)
+	in.courier.keepFilesOf(o, files)
 	for _, f := range files {
 		in.kept[f.Name] = true
 	}

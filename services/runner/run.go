@@ -23,14 +23,16 @@ type Program struct {
 	SanitizerLogs bool
 	// IgnoreStderr takes nothing that is printed, and leaves writes to stderr alone.
 	IgnoreStderr bool
+	// Hz is how often to sample each second of CPU time, or 0.
+	Hz int
 }
 
 // Run runs the program to its end, and returns its exit status as a shell
 // gives it. A program that does not fail costs no connection and no file.
 func Run(ctx context.Context, config Config, program Program) (int, error) {
-	courier := startCourier(ctx, config)
+	courier := startCourier(ctx, config, program.Hz > 0)
 	listener := listen.New(program.SanitizerLogs, func(o *events.Occurrence, files []objfile.Upload) {
-		courier.keepFiles(o, files)
+		courier.keepFilesOf(o, files)
 		o.Id = rand.Text()
 		config.complete(o, filepath.Base(program.Args[0]))
 		courier.take(o)
@@ -42,14 +44,20 @@ func Run(ctx context.Context, config Config, program Program) (int, error) {
 		written.Wait()
 	}
 	var stderr *tap.Tap
+	var profile *profiler
 	status, err := trace.Run(trace.Config{
 		Args: program.Args, Env: program.environment(), Warn: warn, Ended: listener.Ended,
-		Tap: func() bool {
+		Prepare: func() (tapped bool) {
 			var err error
-			if !program.IgnoreStderr {
-				stderr, err = tap.Install(listener)
+			if program.Hz > 0 {
+				if profile, err = profileChildren(courier, program.Hz, config.origin(filepath.Base(program.Args[0]))); err != nil {
+					warn("the program runs, but is not profiled: " + err.Error())
+				}
 			}
-			if err != nil {
+			if program.IgnoreStderr {
+				return false
+			}
+			if stderr, err = tap.Install(listener); err != nil {
 				warn("panics and sanitizer reports are not seen; `stackyard ingest` reads them from a log: " + err.Error())
 			}
 			return stderr != nil
@@ -61,11 +69,31 @@ func Run(ctx context.Context, config Config, program Program) (int, error) {
 		}
 	}
 	listener.Close()
-	courier.finish()
+	var totals *events.Profile
+	if profile != nil {
+		totals = profile.finish()
+	}
+	if courier.finish(); totals != nil && err == nil {
+		config.Sampled(totals)
+	}
 	if trace.PassOnInterrupt(status); status.Signaled() {
 		return 128 + int(status.Signal()), err
 	}
 	return status.ExitStatus(), err
+}
+
+// profileChildren samples the programs that the calling thread starts.
+func profileChildren(c *courier, hz int, origin *events.Origin) (*profiler, error) {
+	p, err := newProfiler(c, hz, origin)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.AddChildren(); err != nil {
+		p.Close()
+		return nil, err
+	}
+	p.start()
+	return p, nil
 }
 
 func (p *Program) environment() []string {

@@ -100,7 +100,7 @@ func (r *ModuleRecord) addLayout(set *symfile.Set) {
 	}
 	for _, s := range set.Debug.Sections {
 		if s.Flags&(elf.SHF_ALLOC|elf.SHF_TLS) == elf.SHF_ALLOC {
-			r.Sections = append(r.Sections, &Section{Name: s.Name, Address: uint64(s.Addr), Size: s.Size})
+			r.Sections = append(r.Sections, &wire.Section{Name: s.Name, Address: uint64(s.Addr), Size: s.Size})
 		}
 	}
 }

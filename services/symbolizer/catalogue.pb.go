@@ -35,7 +35,7 @@ type ModuleRecord struct {
 	// The record holds until one of these gains a file.
 	Awaited       []*wire.Awaited   `protobuf:"bytes,3,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	Segments      []*events.Segment `protobuf:"bytes,4,rep,name=segments,proto3" json:"segments,omitempty"`
-	Sections      []*Section        `protobuf:"bytes,5,rep,name=sections,proto3" json:"sections,omitempty"`
+	Sections      []*wire.Section   `protobuf:"bytes,5,rep,name=sections,proto3" json:"sections,omitempty"`
 	Problems      []string          `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -99,7 +99,7 @@ func (x *ModuleRecord) GetSegments() []*events.Segment {
 	return nil
 }
 
-func (x *ModuleRecord) GetSections() []*Section {
+func (x *ModuleRecord) GetSections() []*wire.Section {
 	if x != nil {
 		return x.Sections
 	}
@@ -113,83 +113,18 @@ func (x *ModuleRecord) GetProblems() []string {
 	return nil
 }
 
-// Section is a section that is loaded.
-type Section struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Address       uint64                 `protobuf:"varint,2,opt,name=address,proto3" json:"address,omitempty"`
-	Size          uint64                 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Section) Reset() {
-	*x = Section{}
-	mi := &file_services_symbolizer_catalogue_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Section) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Section) ProtoMessage() {}
-
-func (x *Section) ProtoReflect() protoreflect.Message {
-	mi := &file_services_symbolizer_catalogue_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Section.ProtoReflect.Descriptor instead.
-func (*Section) Descriptor() ([]byte, []int) {
-	return file_services_symbolizer_catalogue_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Section) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Section) GetAddress() uint64 {
-	if x != nil {
-		return x.Address
-	}
-	return 0
-}
-
-func (x *Section) GetSize() uint64 {
-	if x != nil {
-		return x.Size
-	}
-	return 0
-}
-
 var File_services_symbolizer_catalogue_proto protoreflect.FileDescriptor
 
 const file_services_symbolizer_catalogue_proto_rawDesc = "" +
 	"\n" +
-	"#services/symbolizer/catalogue.proto\x12\x17stackyard.symbolizer.v1\x1a\x18internal/wire/wire.proto\x1a\x1bpkg/events/occurrence.proto\"\x89\x02\n" +
+	"#services/symbolizer/catalogue.proto\x12\x17stackyard.symbolizer.v1\x1a\x1binternal/wire/samples.proto\x1a\x18internal/wire/wire.proto\x1a\x1bpkg/events/occurrence.proto\"\x83\x02\n" +
 	"\fModuleRecord\x12\x1b\n" +
 	"\tindex_key\x18\x01 \x01(\tR\bindexKey\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\rR\x04rank\x124\n" +
 	"\aawaited\x18\x03 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\x128\n" +
-	"\bsegments\x18\x04 \x03(\v2\x1c.stackyard.events.v1.SegmentR\bsegments\x12<\n" +
-	"\bsections\x18\x05 \x03(\v2 .stackyard.symbolizer.v1.SectionR\bsections\x12\x1a\n" +
-	"\bproblems\x18\x06 \x03(\tR\bproblems\"K\n" +
-	"\aSection\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\x04R\aaddress\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x04R\x04sizeB8Z6github.com/stackyard/stackyard/services/symbolizerb\x06proto3"
+	"\bsegments\x18\x04 \x03(\v2\x1c.stackyard.events.v1.SegmentR\bsegments\x126\n" +
+	"\bsections\x18\x05 \x03(\v2\x1a.stackyard.wire.v1.SectionR\bsections\x12\x1a\n" +
+	"\bproblems\x18\x06 \x03(\tR\bproblemsB8Z6github.com/stackyard/stackyard/services/symbolizerb\x06proto3"
 
 var (
 	file_services_symbolizer_catalogue_proto_rawDescOnce sync.Once
@@ -203,17 +138,17 @@ func file_services_symbolizer_catalogue_proto_rawDescGZIP() []byte {
 	return file_services_symbolizer_catalogue_proto_rawDescData
 }
 
-var file_services_symbolizer_catalogue_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_services_symbolizer_catalogue_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_services_symbolizer_catalogue_proto_goTypes = []any{
 	(*ModuleRecord)(nil),   // 0: stackyard.symbolizer.v1.ModuleRecord
-	(*Section)(nil),        // 1: stackyard.symbolizer.v1.Section
-	(*wire.Awaited)(nil),   // 2: stackyard.wire.v1.Awaited
-	(*events.Segment)(nil), // 3: stackyard.events.v1.Segment
+	(*wire.Awaited)(nil),   // 1: stackyard.wire.v1.Awaited
+	(*events.Segment)(nil), // 2: stackyard.events.v1.Segment
+	(*wire.Section)(nil),   // 3: stackyard.wire.v1.Section
 }
 var file_services_symbolizer_catalogue_proto_depIdxs = []int32{
-	2, // 0: stackyard.symbolizer.v1.ModuleRecord.awaited:type_name -> stackyard.wire.v1.Awaited
-	3, // 1: stackyard.symbolizer.v1.ModuleRecord.segments:type_name -> stackyard.events.v1.Segment
-	1, // 2: stackyard.symbolizer.v1.ModuleRecord.sections:type_name -> stackyard.symbolizer.v1.Section
+	1, // 0: stackyard.symbolizer.v1.ModuleRecord.awaited:type_name -> stackyard.wire.v1.Awaited
+	2, // 1: stackyard.symbolizer.v1.ModuleRecord.segments:type_name -> stackyard.events.v1.Segment
+	3, // 2: stackyard.symbolizer.v1.ModuleRecord.sections:type_name -> stackyard.wire.v1.Section
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type
 	3, // [3:3] is the sub-list for extension type_name
@@ -232,7 +167,7 @@ func file_services_symbolizer_catalogue_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_services_symbolizer_catalogue_proto_rawDesc), len(file_services_symbolizer_catalogue_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   1,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -172,7 +172,7 @@ func callsOf(code *symindex.Code) []*events.Frame {
 		if i == len(frames)-1 {
 			symbol = string(code.Symbol.Name)
 		}
-		name := functionName(&f, symbol)
+		name := functionName(&f, symbol, names.Demangle)
 		call := &events.Frame{Function: name[:min(len(name), maxFunctionName)], Line: f.Line, Column: uint32(f.Column), NoReturn: f.NoReturn}
 		if len(f.File) > 0 {
 			call.File = filepath.Clean(string(f.File))
@@ -187,12 +187,12 @@ func callsOf(code *symindex.Code) []*events.Frame {
 
 // functionName prefers the name that says the most. In C that is the source's
 // own, not an alias such as __GI_abort or a clone such as parse.part.0.
-func functionName(f *symindex.Frame, symbol string) string {
+func functionName(f *symindex.Frame, symbol string, demangle func(string) string) string {
 	switch linkage := string(f.LinkageName); {
 	case names.Mangled(linkage):
-		return names.Demangle(linkage)
+		return demangle(linkage)
 	case names.Mangled(symbol):
-		return names.Demangle(symbol)
+		return demangle(symbol)
 	case len(f.Name) > 0:
 		return string(f.Qualifier) + string(f.Name)
 	default:

@@ -89,6 +89,7 @@ func (s *service) serve(ctx context.Context) error {
 	for subject, handler := range map[string]bus.Handler{
 		bus.OfferSubject:   bus.Typed(s.files.receive),
 		bus.ModulesSubject: bus.Typed(s.files.list),
+		bus.NamesSubject:   bus.Typed(s.names),
 	} {
 		stop, err := s.Bus.Serve(ctx, subject, handler)
 		if err != nil {

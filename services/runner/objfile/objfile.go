@@ -34,11 +34,15 @@ type File struct {
 	// handle is nil if it is known only from memory.
 	handle *os.File
 
+	// Set by Identify.
+	name    symfile.Name
+	table   *cfi.Table
+	goTable *pclntab.Table
+	// rows caches Row, with nil where there is none.
+	rows map[addr.ELF]*cfi.Row
+
 	// Set by Prepare.
-	name     symfile.Name
 	files    *symfile.Set
-	table    *cfi.Table
-	goTable  *pclntab.Table
 	problems []string
 }
 
@@ -87,46 +91,90 @@ func (f *File) IsWhole() bool { return f.handle != nil || f.Path == VDSO }
 // Stat fails for one that is known only from memory.
 func (f *File) Stat() (os.FileInfo, error) { return f.handle.Stat() }
 
-// ID is empty until Prepare.
+// Reopen returns another descriptor of the same file, or nil for the vdso.
+func (f *File) Reopen() (*os.File, error) {
+	if f.handle == nil {
+		return nil, nil
+	}
+	return os.Open(f.ownPath())
+}
+
+func (f *File) ownPath() string { return fmt.Sprintf("/proc/self/fd/%d", f.handle.Fd()) }
+
+// ID is empty until Identify or Prepare.
 func (f *File) ID() elffile.ID { return f.name.ID }
 
-// Prepared reports whether Prepare has been called.
-func (f *File) Prepared() bool { return f.table != nil }
+// Identify finds the file's ID and its own unwind tables, once.
+func (f *File) Identify() elffile.ID {
+	if f.table == nil {
+		if f.name.ID = elffile.ID(f.ELF.BuildID()); f.IsWhole() {
+			f.name, _ = symfile.Identify(f.ELF) // what is neither an executable nor a library gets no ID
+		}
+		f.goTable, _ = pclntab.Open(f.ELF) // most modules have none
+		f.table, f.rows = cfi.New(f.ELF), map[addr.ELF]*cfi.Row{}
+	}
+	return f.name.ID
+}
 
-// Prepare identifies the file, and finds its unwind tables and debug files, once. It returns what was wrong.
+// IsGo reports whether an identified file has Go's function table.
+func (f *File) IsGo() bool { return f.goTable != nil }
+
+// Prepared reports whether Prepare has been called.
+func (f *File) Prepared() bool { return f.files != nil }
+
+// Prepare is Identify, and finds the debug files too. It returns what was wrong.
 func (f *File) Prepare() (problems []string) {
 	if f.Prepared() {
 		return f.problems
 	}
 	var known []symfile.File
-	if f.name.ID = elffile.ID(f.ELF.BuildID()); f.IsWhole() {
-		f.name, _ = symfile.Identify(f.ELF) // what is neither an executable nor a library gets no ID
-		if f.ELF.Damage != "" {
-			problems = append(problems, f.Path+" is "+f.ELF.Damage)
-		}
+	if f.Identify(); f.handle != nil {
+		known = append(known, symfile.File{Name: f.name, Path: f.ownPath()})
 	}
-	if f.handle != nil {
-		known = append(known, symfile.File{Name: f.name, Path: fmt.Sprintf("/proc/self/fd/%d", f.handle.Fd())})
+	if f.IsWhole() && f.ELF.Damage != "" {
+		problems = append(problems, f.Path+" is "+f.ELF.Damage)
 	}
-	f.goTable, _ = pclntab.Open(f.ELF) // most modules have none
 	var disk symfile.Disk
-	f.table, f.files = cfi.New(f.ELF), symfile.Gather(f.name.ID, f.Path, disk.Find, known...)
-	if f.files.Debug != nil && f.files.Debug != f.files.Binary {
+	if f.files = symfile.Gather(f.name.ID, f.Path, disk.Find, known...); f.files.Debug != nil && f.files.Debug != f.files.Binary {
 		f.table.AddDebugFrame(f.files.Debug)
 	}
 	f.problems = slices.Concat(problems, disk.Refused)
 	return f.problems
 }
 
-// Row returns the unwind rules of a prepared file.
-func (f *File) Row(at addr.ELF) (*cfi.Row, error) {
+// Row returns the unwind rules of an identified file, or nil. Only the first call for an address says why there are none.
+func (f *File) Row(at addr.ELF) (row *cfi.Row, err error) {
+	row, cached := f.rows[at]
+	if !cached {
+		row, err = f.findRow(at)
+		f.rows[at] = row
+	}
+	return row, err
+}
+
+func (f *File) findRow(at addr.ELF) (*cfi.Row, error) {
 	// Go's own table is there in stripped programs too, and knows where stacks switch.
 	if f.goTable != nil {
 		if function, ok := f.goTable.FuncAt(at); ok {
 			return function.Row(at), nil
 		}
 	}
-	return f.table.Row(at)
+	row, err := f.table.Row(at)
+	if row == nil && !f.Prepared() {
+		f.Prepare()
+		return f.table.Row(at)
+	}
+	return row, err
+}
+
+// CachedRows returns how many rules the file holds in memory.
+func (f *File) CachedRows() int { return len(f.rows) }
+
+// ForgetRows releases them.
+func (f *File) ForgetRows() {
+	if f.rows != nil {
+		f.rows = map[addr.ELF]*cfi.Row{}
+	}
 }
 
 // Find looks in the debug file too, which has the symbols of a stripped static program.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/elffile"
 	"github.com/stackyard/stackyard/services/runner/objfile"
 	"github.com/stackyard/stackyard/services/runner/snapshot"
 )
@@ -19,20 +20,43 @@ type Process struct {
 	mappings []snapshot.Mapping
 }
 
-// Open reads the mappings of a thread's process.
-func Open(t ID) (*Process, error) {
-	maps, err := os.ReadFile(t.Path("maps"))
-	if err != nil {
-		return nil, err
+// Open reads the mappings of a thread's process, and opens its memory.
+func Open(t ID) (p *Process, err error) {
+	p = &Process{thread: t}
+	if p.mappings, err = Mappings(t); err == nil {
+		p.memory, err = os.Open(t.Path("mem"))
 	}
-	p := &Process{thread: t}
-	for line := range strings.Lines(string(maps)) {
+	return p, err
+}
+
+// Mappings returns those of a thread's process.
+func Mappings(t ID) (mappings []snapshot.Mapping, err error) {
+	text, err := os.ReadFile(t.Path("maps"))
+	for line := range strings.Lines(string(text)) {
 		if m, ok := parseMapping(strings.TrimSuffix(line, "\n")); ok {
-			p.mappings = append(p.mappings, m)
+			mappings = append(mappings, m)
 		}
 	}
-	p.memory, err = os.Open(t.Path("mem"))
-	return p, err
+	return mappings, err
+}
+
+// OwnVDSO returns the vdso, which all 64-bit processes share, or nil.
+func OwnVDSO() *objfile.File {
+	p, err := Open(ID(os.Getpid()))
+	if err != nil {
+		return nil
+	}
+	defer p.Close()
+	for _, m := range p.mappings {
+		if m.Path != objfile.VDSO {
+			continue
+		}
+		image := make([]byte, m.End-m.Start)
+		if loaded, err := elffile.Parse(image[:p.ReadMemory(m.Start, image)]); err == nil {
+			return objfile.InMemory(m.Path, loaded)
+		}
+	}
+	return nil
 }
 
 func parseMapping(line string) (m snapshot.Mapping, ok bool) {

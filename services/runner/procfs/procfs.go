@@ -7,7 +7,10 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/services/runner/objfile"
 )
 
 // ID is a kernel thread ID. A process's ID is that of its first thread.
@@ -22,6 +25,8 @@ type Status struct {
 	Process, Parent ID
 	// OwnPID is the process's ID in its own PID namespace.
 	OwnPID                            ID
+	User                              uint32
+	Threads                           int
 	DumpingCore                       bool
 	Pending, Blocked, Ignored, Caught signals.Set
 }
@@ -42,6 +47,10 @@ func (t ID) Status() (s Status) {
 			s.Parent = ID(id)
 		case "NStgid":
 			s.OwnPID = ID(id)
+		case "Uid":
+			s.User = uint32(id) // the last is the one that files are made with
+		case "Threads":
+			s.Threads = id
 		case "CoreDumping":
 			s.DumpingCore = id != 0
 		case "SigPnd", "ShdPnd":
@@ -69,4 +78,20 @@ const deletedSuffix = " (deleted)"
 func (t ID) Executable() string {
 	path, _ := os.Readlink(t.Path("exe"))
 	return strings.TrimSuffix(path, deletedSuffix)
+}
+
+// OpenInRoot opens a regular file as the thread sees it. No link leads out of its root.
+func (t ID) OpenInRoot(path string) (*os.File, error) {
+	root, err := os.OpenFile(t.Path("root"), unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	fd, err := unix.Openat2(int(root.Fd()), path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
+	if err != nil {
+		return nil, &os.PathError{Op: "openat2", Path: path, Err: err}
+	}
+	found := os.NewFile(uintptr(fd), path)
+	defer found.Close()
+	return objfile.OpenRegular(fmt.Sprintf("/proc/self/fd/%d", fd))
 }

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -56,7 +57,12 @@ func (s *Spool) Deliver(ctx context.Context, conn *bus.Conn, log *slog.Logger, u
 			return err
 		}
 	}
-	return files.sendRest(ctx, urgent == nil)
+	filesErr := files.sendRest(ctx, urgent == nil)
+	// Samples come last, and are nobody's urgent business.
+	if urgent == nil {
+		err = s.deliverSamples(ctx, conn, log)
+	}
+	return cmp.Or(err, filesErr)
 }
 
 // seal closes the open occurrences to repeats, and returns all sealed ones, oldest first.
@@ -85,19 +91,24 @@ func (s *Spool) sealOne(path string) error {
 // load returns nil for a file that is delivered already, or that cannot be.
 func (s *Spool) load(path string, log *slog.Logger) ([]*events.Occurrence, error) {
 	all, err := readOccurrences(path)
-	switch _, unreadable := errors.AsType[*fs.PathError](err); {
-	case err == nil:
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return all, nil
-	case errors.Is(err, fs.ErrNotExist):
-	case unreadable:
-		return nil, err
-	case errors.Is(err, errNewerFormat):
-		log.Warn("a spooled crash is left where it is", "file", path, "error", err)
-	default:
-		aside := s.path("damaged-" + rand.Text())
-		log.Warn("a spooled crash is damaged, and is put aside uncounted", "file", aside, "error", errors.Join(err, os.Rename(path, aside)))
 	}
-	return nil, nil
+	return nil, s.putAside(path, "crash", err, log)
+}
+
+// putAside keeps a file that cannot be delivered from blocking the others. It fails for one that may yet be read.
+func (s *Spool) putAside(path, what string, why error, log *slog.Logger) error {
+	if _, unreadable := errors.AsType[*fs.PathError](why); unreadable {
+		return why
+	}
+	if errors.Is(why, errNewerFormat) {
+		log.Warn("a spooled "+what+" is left where it is", "file", path, "error", why)
+		return nil
+	}
+	aside := s.path("damaged-" + rand.Text())
+	log.Warn("a spooled "+what+" is damaged, and is put aside uncounted", "file", aside, "error", errors.Join(why, os.Rename(path, aside)))
+	return nil
 }
 
 // publish takes occurrences by their paths.

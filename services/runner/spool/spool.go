@@ -1,4 +1,4 @@
-// Package spool keeps occurrences, and the files that they need, on disk until
+// Package spool keeps occurrences and samples, and the files that they need, on disk until
 // the bus has acknowledged them. Any number of processes may share a spool, and
 // any of them may die at any point.
 //
@@ -35,8 +35,8 @@ const (
 	// lockTimeout gives up on a process that was stopped while it held a lock.
 	lockTimeout = 10 * time.Second
 
-	openDir, sealedDir, filesDir, sentDir = "open", "sealed", "files", "sent"
-	editLock, deliveryLock                = "edit.lock", "delivery.lock"
+	openDir, sealedDir, filesDir, sentDir, samplesDir = "open", "sealed", "files", "sent", "samples"
+	editLock, deliveryLock                            = "edit.lock", "delivery.lock"
 )
 
 // Spool is one runner's handle on a spool directory.
@@ -99,8 +99,12 @@ func write(path string, all ...*events.Occurrence) error {
 	return atomicfile.Copy(path, bytes.NewReader(append([]byte(header), wire.Marshal(&wire.CrashBatch{Occurrences: all})...)))
 }
 
-func (s *Spool) size(dir string) (total int64) {
+func (s *Spool) size(dir string) int64 {
 	files, _ := atomicfile.List(s.path(dir)) // writing will report what is wrong
+	return totalSize(files)
+}
+
+func totalSize(files []os.FileInfo) (total int64) {
 	for _, f := range files {
 		total += f.Size()
 	}
@@ -109,8 +113,7 @@ func (s *Spool) size(dir string) (total int64) {
 
 var errNewerFormat = errors.New("it was written by a newer Stackyard")
 
-// readOccurrences returns at least one.
-func readOccurrences(path string) ([]*events.Occurrence, error) {
+func readBody(path, header string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -119,7 +122,16 @@ func readOccurrences(path string) ([]*events.Occurrence, error) {
 	if !ok && bytes.HasPrefix(data, []byte(header[:len(header)-1])) {
 		return nil, errNewerFormat
 	} else if !ok {
-		return nil, errors.New("it is not a spooled crash")
+		return nil, errors.New("it lacks its header")
+	}
+	return body, nil
+}
+
+// readOccurrences returns at least one.
+func readOccurrences(path string) ([]*events.Occurrence, error) {
+	body, err := readBody(path, header)
+	if err != nil {
+		return nil, err
 	}
 	batch := &wire.CrashBatch{}
 	if err := proto.Unmarshal(body, batch); err != nil {
@@ -135,4 +147,6 @@ func readOccurrences(path string) ([]*events.Occurrence, error) {
 }
 
 // Empty reports whether there is nothing to deliver.
-func (s *Spool) Empty() bool { return s.size(openDir)+s.size(sealedDir)+s.size(filesDir) == 0 }
+func (s *Spool) Empty() bool {
+	return s.size(openDir)+s.size(sealedDir)+s.size(filesDir)+s.size(samplesDir) == 0
+}

@@ -68,7 +68,7 @@ func (s *supervisor) start(args []string) error {
 	if gainsPrivileges(path) {
 		s.untraced = "it is setuid or setgid, and would lose its privileges under a tracer"
 	} else {
-		s.tapped = s.Tap()
+		s.tapped = s.Prepare()
 	}
 	err = s.spawn(path, args)
 	if errors.Is(err, syscall.ENOEXEC) && isText(path) {

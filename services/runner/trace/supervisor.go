@@ -32,9 +32,9 @@ const (
 type Config struct {
 	Args []string
 	Env  []string
-	// Tap is called on the thread that then starts the program, unless that is
+	// Prepare is called on the thread that then starts the program, unless that is
 	// setuid. It reports whether writes to stderr wait for us from now on.
-	Tap func() bool
+	Prepare func() (tapped bool)
 	// Ended is called for each traced process, and for the program. All of them wait while it runs.
 	Ended func(End)
 	Warn  func(message string)

@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/client"
+	"github.com/stackyard/stackyard/internal/profile"
+	"github.com/stackyard/stackyard/internal/render"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+type profileOptions struct {
+	*options
+	query *wire.ProfileQuery
+	// base holds only what differs from the query.
+	base           *wire.ProfileQuery
+	format, output string
+	limit          uint
+}
+
+func profileCommand(o *options) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "profile", Short: "Show where CPU time went, or how that changed", Args: cobra.NoArgs,
+		Long: `Show where CPU time went, in one service or in all, or with a --base flag how that changed.
+
+Samples come from "stackyard run --profile" and "stackyard serve runner".
+Besides your own labels, --label takes node, process and thread.`,
+		Example: `  stackyard profile --since 1h
+  stackyard profile --service api --format folded | flamegraph.pl > api.svg
+  stackyard profile --service api --format pprof -o default.pgo
+  stackyard profile --service api --release 1.5 --base-release 1.4
+  stackyard profile --service api --since 1h --base-since 25h --base-until 24h`,
+	}
+	flags := cmd.Flags()
+	p := &profileOptions{options: o, query: &wire.ProfileQuery{Origin: originFlags(flags, "only samples with")}, base: &wire.ProfileQuery{Origin: &events.Origin{}}}
+	for _, f := range []struct {
+		name, purpose string
+		target        *int64
+	}{
+		{"since", "only samples since", &p.query.Since}, {"until", "only samples before", &p.query.Until},
+		{"base-since", "compare with the samples since", &p.base.Since}, {"base-until", "compare with the samples before", &p.base.Until},
+	} {
+		timeFlag(flags, f.name, f.purpose, func(t time.Time) { *f.target = max(1, t.UnixMilli()) })
+	}
+	flags.StringVar(&p.base.Origin.Release, "base-release", "", "compare with the release of this `name`")
+	flags.StringVar(&p.format, "format", "top", "`top`, folded or pprof")
+	flags.StringVarP(&p.output, "output", "o", "", "write to this `file`, not to stdout")
+	flags.UintVar(&p.limit, "limit", 30, "show so `many` functions in a top; 0 is all")
+	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error { return p.run(cmd.Context()) })
+	return cmd
+}
+
+// baseQuery returns nil if nothing is to be compared.
+func (p *profileOptions) baseQuery() (*wire.ProfileQuery, error) {
+	byTime, release := p.base.Since+p.base.Until != 0, p.base.Origin.Release
+	base := proto.CloneOf(p.query)
+	switch {
+	case !byTime && release == "":
+		return nil, nil
+	case release != "" && !byTime && p.query.Origin.Release == "":
+		return nil, usageError("--base-release needs the --release to compare it with")
+	case release != "":
+		base.Origin.Release = release
+	}
+	if byTime {
+		// A base that is given no end runs up to the other side's beginning.
+		if base.Since, base.Until = p.base.Since, p.base.Until; base.Until == 0 && p.query.Since > base.Since {
+			base.Until = p.query.Since
+		}
+	}
+	return base, nil
+}
+
+func (p *profileOptions) run(ctx context.Context) error {
+	baseQuery, err := p.baseQuery()
+	switch {
+	case err != nil:
+		return err
+	case !slices.Contains([]string{"top", "folded", "pprof"}, p.format):
+		return usageError("--format is top, folded or pprof, not %q", p.format)
+	case p.json && p.format != "top":
+		return usageError("--json goes with --format top only")
+	case p.format == "pprof" && p.output == "" && term.IsTerminal(int(os.Stdout.Fd())):
+		return usageError("pprof is not text; give -o FILE")
+	case p.query.Until != 0 && p.query.Until <= p.query.Since, baseQuery.GetUntil() != 0 && baseQuery.Until <= baseQuery.Since:
+		return usageError("the span of time ends before it begins")
+	}
+	var found, base *profile.Profile
+	err = p.options.query(ctx, func(ctx context.Context, conn *bus.Conn) (err error) {
+		if found, err = client.Profile(ctx, conn, p.query); err == nil && baseQuery != nil {
+			base, err = client.Profile(ctx, conn, baseQuery)
+		}
+		return err
+	})
+	if found == nil || found.Empty() && err != nil {
+		return err
+	}
+	sayLosses(found.Losses)
+	for _, problem := range found.Problems {
+		say("%s", problem)
+	}
+	switch {
+	case found.Empty():
+		say("no samples match; they come from `stackyard run --profile -- PROGRAM` and `stackyard serve runner`")
+	case base != nil && base.Empty():
+		return errors.Join(err, errors.New("no samples match the base"))
+	}
+	return errors.Join(err, p.writeOut(found, base))
+}
+
+func sayLosses(losses map[string]uint64) {
+	for _, what := range slices.Sorted(maps.Keys(losses)) {
+		say("dropped: %d %s", losses[what], what)
+	}
+}
+
+func (p *profileOptions) writeOut(found, base *profile.Profile) (err error) {
+	out := os.Stdout
+	if p.output != "" && p.output != "-" {
+		if out, err = os.Create(p.output); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, out.Close()) }()
+	}
+	summary := found.Summary(int(p.limit))
+	if p.format == "top" {
+		if base != nil {
+			summary = found.Compare(base, int(p.limit))
+		}
+		if p.json {
+			return writeJSON(out, summary)
+		} else if !found.Empty() {
+			_, err = io.WriteString(out, styleFor(out).Profile(summary))
+		}
+		return err
+	}
+	// These formats have no place for it.
+	if q := summary.GetQuality(); q.GetTruncated()+q.GetLost() > 0 {
+		say("%s: %s", render.Count(summary.GetSamples(), "sample"), render.Quality(summary)[0])
+	}
+	if p.format == "folded" {
+		return found.WriteFolded(out, base)
+	}
+	return found.WritePprof(out, base)
+}
+
+// showSampled says what a runner has sampled, and how to see it.
+func (o *options) showSampled(totals *events.Profile) {
+	if o.json {
+		return // a line of another message would break the readers of reports
+	}
+	q, command := totals.GetQuality(), "stackyard profile"
+	if totals.GetService() != "" {
+		command += " --service " + shellWord(totals.GetService())
+	}
+	if totals.GetSamples()+q.GetLost() == 0 {
+		say("no samples: too little CPU time was used for one")
+		return
+	}
+	text := fmt.Sprintf("%s of %.1f s of CPU, %d truncated, %d lost", render.Count(totals.GetSamples(), "sample"), totals.GetCpuSeconds(), q.GetTruncated(), q.GetLost())
+	say("%s; see `%s`", text, command)
+}

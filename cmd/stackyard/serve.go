@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stackyard/stackyard/services/runner"
+)
+
+func serveCommand(o *options) *cobra.Command {
+	return group("serve", "Run one service until stopped", serveRunnerCommand(o))
+}
+
+func serveRunnerCommand(o *options) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "runner", Short: "Sample the CPU time of running processes, of cgroups, or of the whole node", Args: cobra.NoArgs,
+		Long: `Sample the CPU time of running processes, of cgroups, or with neither flag of the whole node.
+
+The service defaults to each program's base name, and the release to its build ID.
+What a given process starts is sampled too, as part of its service.`,
+		Example: "  stackyard serve runner --pid 4711\n  sudo stackyard serve runner --cgroup system.slice/nginx.service",
+	}
+	var targets runner.Targets
+	flags := cmd.Flags()
+	origin, hz := originFlags(flags, "file samples under"), hzFlag(flags, 19)
+	flags.IntSliceVar(&targets.PIDs, "pid", nil, "sample the process with this `ID`; may be repeated")
+	flags.StringArrayVar(&targets.Cgroups, "cgroup", nil, "sample the cgroup at this `path`, and those below it; may be repeated")
+	cmd.MarkFlagsMutuallyExclusive("pid", "cgroup")
+	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
+		s, err := o.site()
+		if err != nil {
+			return err
+		}
+		targets.Hz = *hz
+		return untilStopped(cmd, func(ctx context.Context) error {
+			return runner.Serve(ctx, runner.Config{Origin: origin, Site: s, Log: s.Log, Sampled: o.showSampled}, targets)
+		})
+	})
+	return cmd
+}

@@ -1,0 +1,57 @@
+package bus
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// An answer that is too large for a message names a subject on which the asker
+// fetches the rest, piece by piece, so that it never gets more than it can take.
+const (
+	restHeader = "Stackyard-Rest"
+	restPrefix = "stackyard.rest."
+	// headerRoom is what a piece leaves of a message for its headers.
+	headerRoom = 1 << 10
+	// restPatience is how long the rest waits for an asker that may be gone.
+	restPatience = 30 * time.Second
+)
+
+func (c *Conn) firstPiece(reply *nats.Msg) *nats.Msg {
+	size := int(c.NATS.MaxPayload()) - headerRoom
+	if len(reply.Data) <= size {
+		return reply
+	}
+	subject, rest := restPrefix+rand.Text(), &nats.Msg{Header: nats.Header{}, Data: reply.Data[size:]}
+	asked, err := c.NATS.SubscribeSync(subject)
+	if err != nil {
+		return reply // the connection is closed
+	}
+	go func() {
+		defer func() { _ = asked.Unsubscribe() }()
+		if msg, err := asked.NextMsg(restPatience); err == nil {
+			_ = msg.RespondMsg(c.firstPiece(rest)) // the asker times out
+		}
+	}()
+	reply.Header.Set(restHeader, subject)
+	reply.Data = reply.Data[:size]
+	return reply
+}
+
+func (c *Conn) readRest(ctx context.Context, msg *nats.Msg) ([]byte, error) {
+	data := msg.Data
+	for subject := msg.Header.Get(restHeader); subject != ""; subject = msg.Header.Get(restHeader) {
+		var err error
+		if msg, err = c.NATS.RequestWithContext(ctx, subject, nil); errors.Is(err, nats.ErrNoResponders) {
+			return nil, errors.New("the service left in the middle of its answer")
+		} else if err != nil {
+			return nil, fmt.Errorf("the answer breaks off: %w", err)
+		}
+		data = append(data, msg.Data...)
+	}
+	return data, nil
+}

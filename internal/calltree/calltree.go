@@ -1,0 +1,208 @@
+// Package calltree keeps stacks as a tree of calls, in which each distinct
+// stack is one number, and counts them.
+package calltree
+
+import (
+	"errors"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/wire"
+)
+
+type (
+	// Node is a stack: its innermost call. Nodes count from 1, and a caller is always below its callees.
+	Node uint32
+	// Place is an instruction, or a function that has only a name.
+	Place uint32
+	// Code is a module, or such a function.
+	Code uint32
+)
+
+// Truncated is the function at the root of a stack that does not reach its real one.
+const Truncated = "[truncated]"
+
+// The modules of functions that their node names.
+const (
+	Kernel = "[kernel]"
+	JIT    = "[jit]"
+)
+
+// Tree reads a wire.CallTree.
+type Tree struct{ *wire.CallTree }
+
+// Len returns the number of the last node.
+func (t Tree) Len() Node { return Node(len(t.GetNodePlaces())) }
+
+// Caller returns 0 for a root.
+func (t Tree) Caller(n Node) Node { return n - Node(t.NodeCallers[n-1]) }
+
+// PlaceOf returns where a node's call is.
+func (t Tree) PlaceOf(n Node) Place { return Place(t.NodePlaces[n-1]) }
+
+// CodeOf returns what a place lies in.
+func (t Tree) CodeOf(p Place) *wire.Code { return t.Codes[t.PlaceCodes[p]] }
+
+// Function returns where the unwind table begins the function of a place, or 0.
+func (t Tree) Function(p Place) addr.ELF {
+	if t.PlaceOffsets[p] == 0 {
+		return 0
+	}
+	return addr.ELF(t.PlaceAddresses[p] - uint64(t.PlaceOffsets[p]-1))
+}
+
+// Check returns an error unless all indexes are in range, which the other methods assume.
+func (t Tree) Check() error {
+	places := len(t.GetPlaceCodes())
+	sound := t.CallTree != nil && len(t.PlaceAddresses) == places && len(t.PlaceOffsets) == places && len(t.NodeCallers) == len(t.NodePlaces)
+	for i := 0; sound && i < places; i++ {
+		sound = int(t.PlaceCodes[i]) < len(t.Codes)
+	}
+	for i := 0; sound && i < len(t.NodePlaces); i++ {
+		sound = int(t.NodePlaces[i]) < places && t.NodeCallers[i] != 0 && int(t.NodeCallers[i]) <= i+1
+	}
+	if !sound {
+		return errors.New("the call tree is malformed")
+	}
+	return nil
+}
+
+// Builder adds to a tree what it does not have yet. Nothing ever changes its number.
+type Builder struct {
+	Tree
+	codes  map[codeKey]Code
+	places map[placeKey]Place
+	// nodes is by caller and place, in one word, for which Go's maps are fastest.
+	nodes map[uint64]Node
+	// textSize is the bytes of all names.
+	textSize int
+}
+
+type (
+	codeKey  struct{ id, module, function string }
+	placeKey struct {
+		address addr.ELF
+		code    uint64
+	}
+)
+
+// NewBuilder goes on with a tree, which it takes over, or begins one for nil.
+func NewBuilder(from *wire.CallTree) *Builder {
+	if from == nil {
+		from = &wire.CallTree{}
+	}
+	b := &Builder{Tree: Tree{from}, codes: map[codeKey]Code{}, places: make(map[placeKey]Place, len(from.PlaceCodes)), nodes: make(map[uint64]Node, len(from.NodePlaces))}
+	for i, c := range from.Codes {
+		b.codes[codeKey{c.ModuleId, c.Module, c.Function}], b.textSize = Code(i), b.textSize+len(c.ModuleId)+len(c.Module)+len(c.Function)
+	}
+	for i, code := range from.PlaceCodes {
+		b.places[placeKey{addr.ELF(from.PlaceAddresses[i]), uint64(code)}] = Place(i)
+	}
+	for n := Node(1); n <= b.Len(); n++ {
+		b.nodes[nodeKey(b.Caller(n), b.PlaceOf(n))] = n
+	}
+	return b
+}
+
+func nodeKey(caller Node, p Place) uint64 { return uint64(caller)<<32 | uint64(p) }
+
+// Size is an upper bound of the tree's encoded bytes.
+func (b *Builder) Size() int {
+	return b.textSize + 16*len(b.Codes) + 18*len(b.PlaceCodes) + 8*len(b.NodePlaces)
+}
+
+// Code returns the number of a module, or with function set, of that.
+func (b *Builder) Code(moduleID, module, function string) Code {
+	key := codeKey{moduleID, module, function}
+	code, known := b.codes[key]
+	if !known {
+		code, b.textSize = Code(len(b.Codes)), b.textSize+len(moduleID)+len(module)+len(function)
+		b.codes[key], b.Codes = code, append(b.Codes, &wire.Code{ModuleId: moduleID, Module: module, Function: function})
+	}
+	return code
+}
+
+// Place returns the number of an address. function is where its function begins, or 0.
+func (b *Builder) Place(code Code, address, function addr.ELF) Place {
+	key := placeKey{address, uint64(code)}
+	place, known := b.places[key]
+	if !known {
+		var offset uint32
+		if function != 0 && address-function < 1<<31 {
+			offset = uint32(address-function) + 1
+		}
+		place = Place(len(b.PlaceCodes))
+		b.places[key] = place
+		b.PlaceCodes, b.PlaceAddresses, b.PlaceOffsets = append(b.PlaceCodes, uint32(code)), append(b.PlaceAddresses, uint64(address)), append(b.PlaceOffsets, offset)
+	}
+	return place
+}
+
+// Call returns the stack that goes on from a caller's, or begins for 0.
+func (b *Builder) Call(caller Node, p Place) Node {
+	key := nodeKey(caller, p)
+	n, known := b.nodes[key]
+	if !known {
+		n = b.Len() + 1
+		b.nodes[key], b.NodeCallers, b.NodePlaces = n, append(b.NodeCallers, uint32(n-caller)), append(b.NodePlaces, uint32(p))
+	}
+	return n
+}
+
+// Mark is how large a tree was.
+type Mark struct{ codes, places, nodes int }
+
+// Mark returns its present size.
+func (b *Builder) Mark() Mark { return Mark{len(b.Codes), len(b.PlaceCodes), len(b.NodePlaces)} }
+
+// Since returns what was added after a mark. Merging the pieces in order gives the tree.
+func (b *Builder) Since(m Mark) *wire.CallTree {
+	return &wire.CallTree{
+		Codes: b.Codes[m.codes:], PlaceCodes: b.PlaceCodes[m.places:], PlaceAddresses: b.PlaceAddresses[m.places:], PlaceOffsets: b.PlaceOffsets[m.places:],
+		NodeCallers: b.NodeCallers[m.nodes:], NodePlaces: b.NodePlaces[m.nodes:],
+	}
+}
+
+// Graft copies stacks of one tree into another, each call once.
+type Graft struct {
+	into *Builder
+	from Tree
+	// Translate, if set, stands in for the copying of a place.
+	Translate func(Place) Place
+	// These hold one more than the number in the other tree, or 0.
+	codes, places []uint32
+	nodes         []Node
+	path          []Node
+}
+
+// Graft begins to copy from a tree.
+func (b *Builder) Graft(from Tree) *Graft {
+	return &Graft{into: b, from: from, codes: make([]uint32, len(from.Codes)), places: make([]uint32, len(from.PlaceCodes)), nodes: make([]Node, from.Len()+1)}
+}
+
+// Node copies a stack, and returns its number there.
+func (g *Graft) Node(n Node) Node {
+	g.path = g.path[:0]
+	for at := n; at != 0 && g.nodes[at] == 0; at = g.from.Caller(at) {
+		g.path = append(g.path, at)
+	}
+	for i := len(g.path) - 1; i >= 0; i-- {
+		at := g.path[i]
+		p := g.from.PlaceOf(at)
+		if g.places[p] == 0 && g.Translate != nil {
+			g.places[p] = uint32(g.Translate(p)) + 1
+		} else if g.places[p] == 0 {
+			g.places[p] = uint32(g.Place(p)) + 1
+		}
+		g.nodes[at] = g.into.Call(g.nodes[g.from.Caller(at)], Place(g.places[p]-1))
+	}
+	return g.nodes[n]
+}
+
+// Place copies a place.
+func (g *Graft) Place(p Place) Place {
+	code := &g.codes[g.from.PlaceCodes[p]]
+	if c := g.from.CodeOf(p); *code == 0 {
+		*code = uint32(g.into.Code(c.ModuleId, c.Module, c.Function)) + 1
+	}
+	return g.into.Place(Code(*code-1), addr.ELF(g.from.PlaceAddresses[p]), g.from.Function(p))
+}

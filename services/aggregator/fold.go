@@ -1,0 +1,193 @@
+package aggregator
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/calltree"
+	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// All of a partition's stacks are nodes of one call tree, so each is stored
+// once, and a count is a few bytes. The tree only grows. When it is full the next
+// is begun, and it goes when the last hour that needs it has expired.
+
+// folder applies log entries. What it holds in memory is a copy of what the store has.
+type folder struct {
+	limits     limits
+	reporterOf func(service string) bus.Partition
+
+	tree    *calltree.Builder
+	treeID  treeID
+	counter calltree.Counter
+}
+
+// maxClockLead is how far a node's clock may be ahead. Later samples would never expire.
+const maxClockLead = time.Hour
+
+func (f *folder) apply(tx *fold.Tx, data []byte) {
+	batch := &wire.SampleBatch{}
+	if proto.Unmarshal(data, batch) != nil {
+		tx.Lose("batches of samples that could not be decoded")
+	} else if batch.GetId() != "" {
+		f.add(tx, batch)
+	}
+	f.maintain(tx)
+}
+
+// taggedSeries is a series with its tags decoded.
+type taggedSeries struct {
+	*wire.Series
+	tags *wire.Tags
+}
+
+func checkBatch(batch *wire.SampleBatch) (byService map[string][]taggedSeries, ok bool) {
+	tree := calltree.Tree{CallTree: batch.GetTree()}
+	if tree.Check() != nil || len(batch.GetSeries()) == 0 {
+		return nil, false
+	}
+	byService = map[string][]taggedSeries{}
+	for _, s := range batch.GetSeries() {
+		tags := &wire.Tags{}
+		if proto.Unmarshal(s.GetTags(), tags) != nil || tags.GetOrigin().GetService() == "" || wire.CheckOrigin(tags.GetOrigin()) != nil ||
+			tags.GetPeriodNanoseconds() == 0 || s.GetFirst() <= 0 || s.GetLast() < s.GetFirst() {
+			return nil, false
+		}
+		for n := range calltree.Counts(s.GetCounts()) {
+			if n > tree.Len() {
+				return nil, false
+			}
+		}
+		byService[tags.GetOrigin().GetService()] = append(byService[tags.GetOrigin().GetService()], taggedSeries{s, tags})
+	}
+	return byService, true
+}
+
+func (f *folder) add(tx *fold.Tx, batch *wire.SampleBatch) {
+	byService, ok := checkBatch(batch)
+	if !ok {
+		tx.Lose("batches of samples that were malformed")
+		return
+	}
+	at := middle(batch.GetSeries())
+	switch {
+	case tx.Seen(batch.GetId()):
+		return
+	case at.Sub(tx.Time) > maxClockLead:
+		tx.Lose("batches of samples from a node whose clock is over an hour ahead")
+		return
+	case tx.Time.Sub(at) > f.limits.age:
+		tx.Lose("batches of samples that had expired when they came")
+		return
+	case !tx.Admit(batch.GetId(), at):
+		return
+	}
+	record := f.openTree(tx)
+	mark, before := f.tree.Mark(), f.tree.Len()
+	graft := f.tree.Graft(calltree.Tree{CallTree: batch.GetTree()})
+	for _, service := range slices.Sorted(maps.Keys(byService)) {
+		part := &PartRecord{Tree: uint64(f.treeID)}
+		for _, s := range byService[service] {
+			for n, count := range calltree.Counts(s.GetCounts()) {
+				f.counter.Add(graft.Node(n), count)
+			}
+			s.Counts, part.Series = f.counter.Pack(), append(part.Series, s.Series)
+		}
+		noteReleases(tx, byService[service])
+		if f.addPart(tx, service, part) {
+			record.Users++
+		}
+	}
+	if f.tree.Len() > before {
+		piece := wire.Marshal(f.tree.Since(mark))
+		tx.SetBytes(fmt.Sprintf("%s%010d", f.treeID.pieces(), before), piece)
+		tx.Add(bytesKey, uint64(len(piece)))
+		record.Nodes, record.Bytes = uint32(f.tree.Len()), record.Bytes+uint64(len(piece))
+	}
+	tx.Set(f.treeID.key(), record)
+}
+
+// middle returns that of the time which some series cover. A part is filed, and selected, by it.
+func middle(series []*wire.Series) time.Time {
+	first, last := series[0].GetFirst(), series[0].GetLast()
+	for _, s := range series {
+		first, last = min(first, s.GetFirst()), max(last, s.GetLast())
+	}
+	return time.UnixMilli(first + (last-first)/2)
+}
+
+// openTree makes f.tree the one that grows, and returns its record.
+func (f *folder) openTree(tx *fold.Tx) *TreeRecord {
+	id, record := treeID(tx.Number(currentTreeKey)), &TreeRecord{}
+	if !tx.Get(id.key(), record) || record.Nodes >= f.limits.treeNodes || record.Bytes >= f.limits.treeBytes {
+		id, record = id+1, &TreeRecord{}
+		tx.SetNumber(currentTreeKey, uint64(id))
+	}
+	// They differ after a start, and after an entry that was undone.
+	if f.tree == nil || f.treeID != id || uint32(f.tree.Len()) != record.Nodes {
+		f.tree, f.treeID, f.counter = calltree.NewBuilder(readTree(&tx.Reader, id).CallTree), id, calltree.Counter{}
+	}
+	return record
+}
+
+func readTree(r *store.Reader, id treeID) calltree.Tree {
+	var pieces []byte
+	for _, piece := range r.Scan(id.pieces()) {
+		pieces = append(pieces, piece...) // messages in a row decode as one
+	}
+	tree := &wire.CallTree{}
+	r.Decode(pieces, tree)
+	return calltree.Tree{CallTree: tree}
+}
+
+// addPart reports whether the part's hour has begun to need its tree.
+func (f *folder) addPart(tx *fold.Tx, service string, part *PartRecord) (newUser bool) {
+	at := middle(part.Series)
+	h, record := hourOf(service, at), &HourRecord{}
+	size := setPart(tx, fmt.Sprintf("%s%s/%d", partsOf(h.token), fold.TimeKey(at), tx.Sequence), part)
+	tx.Get(hourPrefix+h.key(), record)
+	if newUser = !slices.Contains(record.Trees, part.Tree); newUser {
+		record.Trees = append(record.Trees, part.Tree)
+	}
+	record.Bytes += size
+	tx.Set(hourPrefix+h.key(), record)
+	tx.SetBytes(finePrefix+h.key(), nil)
+
+	start := at.Truncate(window)
+	end := start.Add(window)
+	if tx.Set(openPrefix+fold.TimeKey(end)+"/"+h.token, &wire.Window{Service: service, Start: start.UnixMilli(), End: end.UnixMilli()}); tx.Time.After(end.Add(grace)) {
+		tx.SetNumber(lateKey, uint64(tx.Time.UnixMilli()))
+	}
+	return newUser
+}
+
+func setPart(tx *fold.Tx, key string, part *PartRecord) (size uint64) {
+	value := wire.Marshal(part)
+	tx.SetBytes(key, value)
+	size = uint64(len(key) + len(value))
+	tx.Add(bytesKey, size)
+	return size
+}
+
+func noteReleases(tx *fold.Tx, series []taggedSeries) {
+	var noted *wire.Release
+	for _, s := range series {
+		origin := s.tags.GetOrigin()
+		if origin.GetRelease() == "" || noted.GetName() == origin.GetRelease() && noted.GetFirst() <= s.First && noted.GetLast() >= s.Last {
+			continue
+		}
+		key := releasePrefix + events.ServiceToken(origin.GetService()) + "/" + origin.GetRelease()
+		noted = &wire.Release{Name: origin.GetRelease(), First: s.First}
+		tx.Get(key, noted)
+		noted.First, noted.Last = min(noted.First, s.First), max(noted.Last, s.Last)
+		tx.Set(key, noted)
+	}
+}

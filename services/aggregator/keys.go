@@ -1,0 +1,66 @@
+package aggregator
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// formatVersion is that of the keys below and of records.proto.
+const formatVersion = 1
+
+// The store's keys. SERVICE is an events.ServiceToken, and TIME a fold.TimeKey.
+const (
+	// part/SERVICE/TIME/UNIQUE: PartRecord, under the middle of its time
+	partPrefix = "part/"
+	// hour/TIME/SERVICE: HourRecord
+	hourPrefix = "hour/"
+	// fine/TIME/SERVICE: an hour that has yet to be rolled up
+	finePrefix = "fine/"
+	// tree/NUMBER: TreeRecord
+	treePrefix = "tree/"
+	// piece/NUMBER/NODES: the wire.CallTree that was added when it had so many nodes
+	piecePrefix = "piece/"
+	// open/TIME/SERVICE: a wire.Window that the reporter has yet to hear of, under its end
+	openPrefix = "open/"
+	// release/SERVICE/NAME: wire.Release
+	releasePrefix = "release/"
+	// layout/MODULE-ID: wire.Layout. It is a cache, and no part of the fold.
+	layoutPrefix = "layout/"
+
+	// The number of the tree that grows, the bytes of all trees and parts, and when the last late batch came.
+	currentTreeKey, bytesKey, lateKey = "current-tree", "bytes", "late"
+)
+
+// treeID numbers the call trees.
+type treeID uint64
+
+func (id treeID) key() string    { return fmt.Sprintf("%s%012d", treePrefix, id) }
+func (id treeID) pieces() string { return fmt.Sprintf("%s%012d/", piecePrefix, id) }
+
+func timeKey(ms int64) string { return fold.TimeKey(time.UnixMilli(ms)) }
+
+// hour is one of one service.
+type hour struct {
+	start time.Time
+	// token is the service's.
+	token string
+}
+
+func hourOf(service string, at time.Time) hour {
+	return hour{at.Truncate(time.Hour), events.ServiceToken(service)}
+}
+
+func (h hour) key() string { return fold.TimeKey(h.start) + "/" + h.token }
+
+func parseHour(key string) hour {
+	stamp, token, _ := strings.Cut(key, "/")
+	ms, _ := strconv.ParseInt(stamp, 10, 64) // it is a key of ours
+	return hour{time.UnixMilli(ms), token}
+}
+
+func partsOf(token string) string { return partPrefix + token + "/" }

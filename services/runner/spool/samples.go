@@ -1,0 +1,65 @@
+package spool
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/atomicfile"
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/wire"
+)
+
+const (
+	// samplesHeader begins each batch's file. Its last byte is the format's version.
+	samplesHeader = "stackyard-samples\x01"
+	// Samples have room of their own, so that they never take a crash's.
+	maxSampleBytes = 256 << 20
+	maxSampleFiles = 20_000
+)
+
+// AddSamples keeps a batch.
+func (s *Spool) AddSamples(batch *wire.SampleBatch) error {
+	if files, _ := atomicfile.List(s.path(samplesDir)); len(files) >= maxSampleFiles || totalSize(files) > maxSampleBytes { // writing will report what is wrong
+		return fmt.Errorf("the spool %s is full of undelivered samples", s.dir)
+	}
+	name := fmt.Sprintf("%015d-%s", time.Now().UnixMilli(), batch.GetId())
+	return atomicfile.Copy(s.path(samplesDir, name), bytes.NewReader(append([]byte(samplesHeader), wire.Marshal(batch)...)))
+}
+
+// deliverSamples sends the oldest first.
+func (s *Spool) deliverSamples(ctx context.Context, conn *bus.Conn, log *slog.Logger) error {
+	files, err := atomicfile.List(s.path(samplesDir))
+	for i := 0; err == nil && i < len(files); i++ {
+		// One that is gone was sent by someone else.
+		if err = s.deliverBatch(ctx, conn, log, s.path(samplesDir, files[i].Name())); errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+	}
+	return err
+}
+
+func (s *Spool) deliverBatch(ctx context.Context, conn *bus.Conn, log *slog.Logger, path string) error {
+	body, err := readBody(path, samplesHeader)
+	batch, tags := &wire.SampleBatch{}, &wire.Tags{}
+	if err == nil && (proto.Unmarshal(body, batch) != nil || len(batch.GetSeries()) == 0 || proto.Unmarshal(batch.GetSeries()[0].GetTags(), tags) != nil) {
+		err = errors.New("it holds no samples")
+	}
+	if err == nil {
+		_, err = conn.PublishMsg(ctx, &nats.Msg{Subject: conn.PartitionOf(tags.GetOrigin().GetNode()).SampleSubject(), Data: body})
+		if err == nil {
+			return os.Remove(path)
+		} else if !errors.Is(err, nats.ErrMaxPayload) {
+			return err
+		}
+	}
+	return s.putAside(path, "batch of samples", err, log)
+}
