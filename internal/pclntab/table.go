@@ -159,8 +159,6 @@ func (f *Func) Row(pc addr.ELF) *cfi.Row {
 	switch name := string(f.Name); {
 	case f.flags&flagTopFrame != 0 && name != "runtime.sigtramp": // which returns to the kernel's frame
 		return cfi.LastRow(f.Start, cfi.Root)
-	case name == "runtime.mcall": // the scheduler below it belongs to no goroutine
-		return cfi.LastRow(f.Start, cfi.Root)
 	case f.flags&flagSPWrite != 0:
 		return cfi.LastRow(f.Start, cfi.StackSwitch)
 	default:

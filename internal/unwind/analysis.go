@@ -20,13 +20,13 @@ const (
 	stackAlignment  = 16
 )
 
-func callerByCode(space Space, regs cfi.Registers, frame *Frame) (cfi.Registers, bool) {
+func callerByCode(space Space, regs cfi.Registers, frame *Frame, thorough bool) (cfi.Registers, bool) {
 	if !space.Executable(frame.Site()) {
 		// A call through a bad pointer has done nothing but push its return address.
 		return returnFrom(space, regs, frame.SP)
 	}
-	if caller, ok := callerByEpilogue(space, regs, frame); ok {
-		return caller, true
+	if caller, ok := callerByEpilogue(space, regs, frame); ok || !thorough {
+		return caller, ok
 	}
 	return callerByPrologue(space, regs, frame)
 }

@@ -40,6 +40,13 @@ type Space interface {
 	EntryPoint(pc addr.Runtime) addr.Runtime
 }
 
+// Memo is a Space that is walked again and again. Reading machine code takes a
+// thousand times as long as a table, so it remembers where that is of no use.
+type Memo interface {
+	// SkipsAnalysis returns the flag of an address, for the walker to read and set.
+	SkipsAnalysis(pc addr.Runtime) *bool
+}
+
 // Frame is one physical frame.
 type Frame struct {
 	PC, SP addr.Runtime
@@ -150,14 +157,23 @@ func (w *walker) caller() (regs cfi.Registers, foundBy events.FoundBy, end event
 }
 
 func (w *walker) callerWithoutTable() (regs cfi.Registers, foundBy events.FoundBy, end events.StackEnd) {
-	if regs, ok := callerByCode(w.space, w.regs, &w.frame); ok {
-		return regs, events.FoundBy_FOUND_BY_CODE_ANALYSIS, end
+	skip, thorough := new(bool), true
+	if memo, ok := w.space.(Memo); ok {
+		// Its innermost frames are too many to search long for each.
+		skip, thorough = memo.SkipsAnalysis(w.frame.Site()), w.frame.ReturnAddress
+	}
+	byPointer, hasPointer := w.callerByFramePointer()
+	if !*skip {
+		regs, ok := callerByCode(w.space, w.regs, &w.frame, thorough)
+		if *skip = !ok || hasPointer && regs.SP() == byPointer.SP(); ok {
+			return regs, events.FoundBy_FOUND_BY_CODE_ANALYSIS, end
+		}
 	}
 	if entry := w.space.EntryPoint(w.frame.PC); entry != 0 && w.frame.PC-entry < entryCodeSize {
 		return regs, foundBy, events.StackEnd_STACK_END_ROOT
 	}
-	if regs, ok := w.callerByFramePointer(); ok {
-		return regs, events.FoundBy_FOUND_BY_FRAME_POINTER, end
+	if hasPointer {
+		return byPointer, events.FoundBy_FOUND_BY_FRAME_POINTER, end
 	}
 	return regs, foundBy, events.StackEnd_STACK_END_NO_UNWIND_INFO
 }
@@ -173,7 +189,9 @@ func (w *walker) callerByFramePointer() (regs cfi.Registers, ok bool) {
 	regs.Set(cfi.RBP, saved)
 	regs.Set(cfi.RIP, pc)
 	regs.Set(cfi.RSP, uint64(base+16))
-	return regs, readable && isReturnAddress(w.space, addr.Runtime(pc))
+	// Where the caller's code is not at hand, as a JIT's is not for a sample, it is enough that it is code.
+	unseen := w.space.Executable(addr.Runtime(pc-1)) && len(w.space.Read(addr.Runtime(pc-1), make([]byte, 1))) == 0
+	return regs, readable && (unseen || isReturnAddress(w.space, addr.Runtime(pc)))
 }
 
 func isSigreturn(space Space, pc addr.Runtime) bool {

@@ -116,8 +116,14 @@ func (f *File) Identify() elffile.ID {
 	return f.name.ID
 }
 
-// IsGo reports whether an identified file has Go's function table.
-func (f *File) IsGo() bool { return f.goTable != nil }
+// GoFunction returns the name that Go's function table has for an address of an identified file, or "".
+func (f *File) GoFunction(at addr.ELF) string {
+	if f.goTable == nil {
+		return ""
+	}
+	function, _ := f.goTable.FuncAt(at)
+	return string(function.Name)
+}
 
 // Prepared reports whether Prepare has been called.
 func (f *File) Prepared() bool { return f.files != nil }

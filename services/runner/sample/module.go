@@ -39,7 +39,9 @@ type module struct {
 	// triedBy is the last process through which opening it failed.
 	triedBy procfs.ID
 	sentAt  time.Time
-	unused  int
+	// skipsAnalysis has at most an entry for each instruction that no unwind table covers.
+	skipsAnalysis map[addr.ELF]*bool
+	unused        int
 }
 
 type modules struct {

@@ -79,6 +79,20 @@ func (s *space) EntryPoint(pc addr.Runtime) addr.Runtime {
 	return s.bias.Runtime(s.file.ELF.Entry)
 }
 
+func (s *space) SkipsAnalysis(pc addr.Runtime) *bool {
+	if !s.locate(pc) || s.file == nil {
+		return new(true) // there is no code to read
+	}
+	m, at := s.last.module, s.bias.ELF(pc)
+	if m.skipsAnalysis == nil {
+		m.skipsAnalysis = map[addr.ELF]*bool{}
+	}
+	if m.skipsAnalysis[at] == nil {
+		m.skipsAnalysis[at] = new(bool)
+	}
+	return m.skipsAnalysis[at]
+}
+
 // walk returns a sample's frames in its program, and whether they reach the root.
 func (s *space) walk(sample *perf.Sample) (frames []unwind.Frame, whole bool) {
 	// In the middle of an exec, the registers are those of a program that is gone.
@@ -92,20 +106,25 @@ func (s *space) walk(sample *perf.Sample) (frames []unwind.Frame, whole bool) {
 	if stack.End == events.StackEnd_STACK_END_ROOT {
 		return stack.Frames, true
 	}
-	if rest := s.goCallers(stack.Frames, sample.Chain); rest != nil {
-		return append(stack.Frames, rest...), true
+	last := stack.Frames[len(stack.Frames)-1].Site()
+	if !s.locate(last) || s.file == nil {
+		return stack.Frames, false
 	}
-	return stack.Frames, false
+	switch s.file.GoFunction(s.bias.ELF(last)) {
+	case "":
+		return stack.Frames, false
+	case "runtime.mcall", "runtime.morestack":
+		// These put their goroutine aside and enter the scheduler, on a stack that begins with them.
+		return stack.Frames, true
+	}
+	rest := s.goCallers(stack.Frames, sample.Chain)
+	return append(stack.Frames, rest...), rest != nil
 }
 
 // goCallers goes on where Go's runtime has left a goroutine's stack for its
 // thread's, of which alone there is a copy. Go keeps its frame pointers across that, and the kernel has followed them.
 func (s *space) goCallers(found []unwind.Frame, chain []addr.Runtime) (callers []unwind.Frame) {
-	last := found[len(found)-1]
-	i := slices.Index(chain, last.PC)
-	if !s.locate(last.Site()) || s.file == nil || !s.file.IsGo() {
-		return nil
-	}
+	i := slices.Index(chain, found[len(found)-1].PC)
 	if i < 0 {
 		// A function that has yet to make its frame hides its caller, and no other.
 		if len(found) != 2 {
