@@ -37,7 +37,7 @@ func TestCoreGroupsAsRunDoes(t *testing.T) {
 	t.Parallel()
 	var commands [][]string
 	for _, args := range []string{
-		"null", "global", "guard", "null_call", "breakpoint", "assert", "vdso", "recursion", "jit", "threads 3", "in_handler", "raised_again",
+		"mapped_twice", "global", "guard", "null_call", "breakpoint", "assert", "vdso", "recursion", "jit", "threads 3", "in_handler", "raised_again",
 		"raised_on_return", "sent_again", "handler_aborts", "handled_recursion", "recovers_then_aborts",
 	} {
 		commands = append(commands, append([]string{faults(t)}, strings.Fields(args)...))
@@ -101,6 +101,9 @@ func TestTruncatedCoreGivesWhatItHolds(t *testing.T) {
 		t.Error(issue)
 	}
 	wantText(t, strings.Join(issue.Latest.Diagnostics, "\n"), "cut short")
+	if y.ok("ingest", writeFile(t, "core", string(whole))); y.onlyIssue().Count != 1 || y.onlyIssue().Latest.Stacks[0].End != events.StackEnd_STACK_END_ROOT {
+		t.Errorf("the whole core does not take its place: %v", y.onlyIssue())
+	}
 	for _, size := range []int{20, 100, 1500} {
 		if r := y.do("ingest", writeFile(t, "core", string(whole[:size]))); r.status != 1 || !strings.Contains(r.stderr, "cut short") {
 			t.Errorf("%d bytes: %v", size, r)

@@ -289,6 +289,12 @@ func eventually(t testing.TB, what string, holds func() bool) {
 	}
 }
 
+func (y *yard) up() (*process, *events.Endpoint) {
+	up := start(y.t, y.command("up", "--json"))
+	up.awaitOutput("}\n")
+	return up, parseLines[events.Endpoint](y.t, up.stdout.String())[0]
+}
+
 // watch subscribes from the start, so that no test depends on when it began.
 func (y *yard) watch(flags ...string) *process {
 	return start(y.t, y.command(append([]string{"watch", "--json", "--from-start"}, flags...)...))

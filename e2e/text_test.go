@@ -167,6 +167,43 @@ func TestLLVMDumpIsBlamedBelowItsHandler(t *testing.T) {
 	}
 }
 
+func TestBacktraceBlamesNoPrinter(t *testing.T) {
+	t.Parallel()
+	y, program := newYard(t), testprog.Compile(t, "gcc", "programs/dumps.c", "-O2", "-g")
+	y.ok("ingest", y.logOf(program, "call", "exit"), y.logOf(program, "none"), y.logOf(program, "null", "exit"))
+	y.wantTitles(map[string]uint64{"killed by SIGSEGV in dumps": 1, "printed stack in bug_check": 1, "killed by SIGSEGV in bug_null": 1})
+}
+
+func TestEachPrintingCountsOnce(t *testing.T) {
+	t.Parallel()
+	python, undefined := testprog.Tool(t, "python3.11"), sanitized(t, "g++", "programs/findings.cc", "undefined")
+	// Two programs of a suite have the same bug, and the harness prints their output again.
+	const harness = `import subprocess, sys
+for test in sys.argv[1:]: sys.stderr.write(subprocess.run([test, "undefined"], capture_output=True, text=True).stderr)`
+	y, other := newYard(t), testprog.Copy(t, undefined, t.TempDir())
+	y.do("run", "--sanitizer-logs", "--", python, "-c", harness, undefined, other, other)
+	y.wantTitles(map[string]uint64{"signed-integer-overflow in bug_overflow": 3, "invalid-shift in bug_shift": 3})
+
+	// A write to a full pipe that does not block is offered again and again.
+	const retrier = `import os
+r, w = os.pipe2(os.O_NONBLOCK); os.dup2(w, 2); text = b"x" * 200000 + b"\na.c:1:2: runtime error: division by zero\n"
+while text:
+    try: text = text[os.write(2, text):]
+    except BlockingIOError: os.read(r, 1 << 16)`
+	y = newYard(t)
+	y.do("run", "--sanitizer-logs", "--", python, "-c", retrier)
+	y.wantTitles(map[string]uint64{"divide-by-zero in a.c:1": 1})
+
+	// A known finding is known with its stack and without.
+	for _, flags := range [][2]string{{"--sanitizer-logs", "--label=a=b"}, {"--label=a=b", "--sanitizer-logs"}} {
+		y = newYard(t)
+		y.do("run", flags[0], "--", undefined, "undefined")
+		if r := newYard(t).do("run", flags[1], "--fail-on-new", "--known", writeFile(t, "known", y.ok("issues", "list", "--json")), "--", undefined, "undefined"); r.status != 0 {
+			t.Error(flags, r)
+		}
+	}
+}
+
 func TestSanitizerLogsOfASuite(t *testing.T) {
 	t.Parallel()
 	address, undefined := sanitized(t, "g++", "programs/findings.cc", "address"), sanitized(t, "clang++", "programs/findings.cc", "undefined")
@@ -298,7 +335,8 @@ func TestKernelLineIsNamedByItsBinary(t *testing.T) {
 	}
 	start, size := f.RuntimeAddress-f.Address+code.Address&^4095, (code.Address%4096+code.Size+4095)&^4095
 	for _, offset := range []string{"", fmt.Sprintf("%x,", f.Address-code.Address+code.FileOffset)} {
-		line := fmt.Sprintf("[  12.5] faults[77]: segfault at 190 ip %016x sp 00007ffc00000000 error 4 in faults[%s%x+%x]\n", f.RuntimeAddress, offset, start, size)
+		line := fmt.Sprintf("[  12.500000] faults[77]: segfault at 190 ip %016x sp 00007ffc00000000 error 4 in faults[%s%x+%x]\n", f.RuntimeAddress, offset, start, size)
+		y.ok("ingest", writeFile(t, "dmesg", "[  11.000000] lost later\n"+line))
 		y.ok("ingest", "--binary", program, writeFile(t, "dmesg", line))
 	}
 	y.wantTitles(map[string]uint64{"null dereference in fault_member": 3})
@@ -307,9 +345,7 @@ func TestKernelLineIsNamedByItsBinary(t *testing.T) {
 func TestProducerPublishesRawAddresses(t *testing.T) {
 	t.Parallel()
 	y, program := newYard(t), faults(t)
-	up := start(t, y.command("up", "--json"))
-	up.awaitOutput("}\n")
-	endpoint := parseLines[events.Endpoint](t, up.stdout.String())[0]
+	_, endpoint := y.up()
 	const bias = 0x7f0000000000
 	at := map[string]string{}
 	for line := range strings.Lines(testprog.Run(t, "", "nm", program)) {

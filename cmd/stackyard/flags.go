@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -23,7 +22,7 @@ func originFlags(flags *pflag.FlagSet, purpose string) *events.Origin {
 			if err := set(strings.ToValidUTF8(value, "?")); err != nil {
 				return err
 			}
-			return wire.CheckOrigin(origin)
+			return origin.Check()
 		}
 	}
 	flags.Func("service", purpose+" this service `name`", checked(func(v string) error { origin.Service = v; return nil }))

@@ -27,7 +27,7 @@ var (
 func Canonical(name string) string {
 	name = cloneSuffix.ReplaceAllString(name, "")
 	if !strings.Contains(name, "::") && goFunction.MatchString(name) {
-		return goClosure.ReplaceAllString(goTypeArgs.ReplaceAllString(name, ""), "")
+		return strings.ReplaceAll(goClosure.ReplaceAllString(goTypeArgs.ReplaceAllString(name, ""), ""), "%2e", ".") // as the linker spells a package's dot
 	}
 	if canonical := canonicalScopes(name); canonical != "" {
 		return canonical

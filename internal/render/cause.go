@@ -66,6 +66,8 @@ func Title(o *events.Occurrence, culprits ...string) string {
 	case o.GetCause() == events.Cause_CAUSE_EXTERNAL_SIGNAL:
 		title = name + " sent from outside"
 	case known:
+	case wire.IsMerelyPrinted(o):
+		title = "printed stack"
 	case o.GetSignal().GetNumber() == 0:
 		title = "crash"
 	default:
@@ -75,7 +77,7 @@ func Title(o *events.Occurrence, culprits ...string) string {
 	case 0:
 		return title
 	case 1:
-		if lacksCaller(o) {
+		if lacksCaller(o) && len(wire.FaultingFrames(o)) > 1 {
 			return title + " below " + culprits[0]
 		}
 		return title + " in " + culprits[0]

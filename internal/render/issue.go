@@ -34,7 +34,7 @@ func (s Style) Issue(issue *events.Issue, change events.Change) string {
 	case f.GetModuleId() == "" && f.GetModule() != "":
 		p.line("It is grouped by address, as the build of %s is not known. `stackyard ingest --binary FILE` gives names.", Clip(f.GetModule(), maxName))
 	case f.GetModuleId() == "":
-		p.line("It is grouped by address, as the report names no module.")
+		p.line("It is grouped by address, as the report names no module. For a static program, `stackyard ingest --binary FILE` gives names.")
 	default:
 		p.line("It is grouped by address until its symbols arrive: stackyard symbols upload PATH")
 		if m != nil && m.GetBuildId() == "" {

@@ -14,6 +14,7 @@ import (
 const (
 	// MaxOccurrenceSize leaves room, in NATS's 1 MiB, for an issue and a report's text.
 	MaxOccurrenceSize = 768 << 10
+	maxValueLength    = 1024
 	maxTextLength     = 16 << 10
 )
 
@@ -115,7 +116,7 @@ func dropAllButFault(o *events.Occurrence) {
 		}
 		stacks = append(stacks, &events.Stack{Frames: s.Frames[:kept], End: events.StackEnd_STACK_END_TOO_DEEP, Role: s.Role, SelfPrinted: s.SelfPrinted})
 	}
-	shorten(&o.Finding, maxNameLength)
+	shorten(&o.Finding, events.MaxName)
 	*o = events.Occurrence{
 		Id: o.Id, Time: o.Time, ReadTime: o.ReadTime, Count: o.Count, Origin: o.Origin, Kind: o.Kind, Cause: o.Cause, Finding: o.Finding, Message: o.Message,
 		Signal: &events.Signal{Number: o.Signal.GetNumber(), Code: o.Signal.GetCode(), Address: o.Signal.GetAddress()}, Stacks: stacks,

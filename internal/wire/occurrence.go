@@ -5,41 +5,18 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
-const (
-	maxNameLength  = 256
-	maxValueLength = 1024
-	maxLabels      = 64
-)
-
-// CheckOrigin returns an error if an origin is past its limits.
-func CheckOrigin(o *events.Origin) error {
-	if len(o.GetLabels()) > maxLabels {
-		return fmt.Errorf("more than %d labels", maxLabels)
-	}
-	for _, name := range []string{o.GetService(), o.GetRelease(), o.GetNode()} {
-		if len(name) > maxNameLength {
-			return fmt.Errorf("a service, release or node name is longer than %d bytes", maxNameLength)
-		}
-	}
-	for key, value := range o.GetLabels() {
-		if key == "" || len(key) > maxNameLength || len(value) > maxValueLength {
-			return fmt.Errorf("a label needs a key of 1 to %d bytes, and a value of at most %d", maxNameLength, maxValueLength)
-		}
-	}
-	return nil
-}
-
 // Check returns an error if an occurrence cannot be counted.
 func Check(o *events.Occurrence) error {
 	switch {
-	case o.GetId() == "" || len(o.GetId()) > maxNameLength:
-		return fmt.Errorf("an occurrence needs an ID of 1 to %d bytes", maxNameLength)
+	case o.GetId() == "" || len(o.GetId()) > events.MaxName:
+		return fmt.Errorf("an occurrence needs an ID of 1 to %d bytes", events.MaxName)
 	case o.GetOrigin().GetService() == "":
 		return errors.New("an occurrence needs a service")
 	case !o.GetTime().IsValid():
@@ -47,7 +24,7 @@ func Check(o *events.Occurrence) error {
 	case o.GetKind() < events.Kind_KIND_CRASH || o.GetKind() > events.Kind_KIND_SANITIZER:
 		return errors.New("an occurrence needs a kind")
 	}
-	return CheckOrigin(o.GetOrigin())
+	return o.GetOrigin().Check()
 }
 
 // Digest returns 32 hex digits that stand for the parts.
@@ -68,11 +45,17 @@ func FaultingFrames(o *events.Occurrence) []*events.Frame {
 	return o.GetStacks()[0].GetFrames()
 }
 
-// Findings that more than one package treats apart.
+// A finding and a tool that more than one package treats apart.
 const (
 	LockOrder = "lock-order-inversion"
-	IntraWave = "intra-wave data race"
+	Backtrace = "backtrace_symbols"
 )
+
+// IsMerelyPrinted reports whether all that is known is that a program printed its stack, outside any signal handler.
+func IsMerelyPrinted(o *events.Occurrence) bool {
+	return o.GetTool() == Backtrace && o.GetSignal().GetNumber() == 0 && o.GetCause() == events.Cause_CAUSE_UNSPECIFIED &&
+		!slices.ContainsFunc(FaultingFrames(o), (*events.Frame).GetSignalTrampoline)
+}
 
 // maxKeyStacks covers a cycle of four locks.
 const maxKeyStacks = 4
@@ -124,6 +107,18 @@ func Fingerprint(o *events.Occurrence) string {
 		}
 	}
 	return Digest(parts...)
+}
+
+// Wholeness compares two readings of one failure. It grows with the frames, and with those that have their module.
+func Wholeness(o *events.Occurrence) (n uint32) {
+	for _, stack := range KeyStacks(o) {
+		for _, f := range stack.GetFrames() {
+			if !f.GetInlined() {
+				n += 1 + uint32(min(len(f.GetModuleId()), 1))
+			}
+		}
+	}
+	return n
 }
 
 // Taken returns when an occurrence was taken in, from which its ID is remembered.

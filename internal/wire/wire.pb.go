@@ -38,8 +38,6 @@ const (
 	Action_ACTION_UNMERGE       Action = 5
 	Action_ACTION_ADD_HELPER    Action = 6
 	Action_ACTION_REMOVE_HELPER Action = 7
-	// A reporter sends this when its built-in rule is newer than its store's.
-	Action_ACTION_UPGRADE_RULE Action = 8
 )
 
 // Enum value maps for Action.
@@ -53,7 +51,6 @@ var (
 		5: "ACTION_UNMERGE",
 		6: "ACTION_ADD_HELPER",
 		7: "ACTION_REMOVE_HELPER",
-		8: "ACTION_UPGRADE_RULE",
 	}
 	Action_value = map[string]int32{
 		"ACTION_UNSPECIFIED":   0,
@@ -64,7 +61,6 @@ var (
 		"ACTION_UNMERGE":       5,
 		"ACTION_ADD_HELPER":    6,
 		"ACTION_REMOVE_HELPER": 7,
-		"ACTION_UPGRADE_RULE":  8,
 	}
 )
 
@@ -231,7 +227,6 @@ type Command struct {
 	// When a mute ends, if ever.
 	Until         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=until,proto3" json:"until,omitempty"`
 	Helper        *events.Helper         `protobuf:"bytes,6,opt,name=helper,proto3" json:"helper,omitempty"`
-	RuleVersion   uint32                 `protobuf:"varint,7,opt,name=rule_version,json=ruleVersion,proto3" json:"rule_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,13 +301,6 @@ func (x *Command) GetHelper() *events.Helper {
 		return x.Helper
 	}
 	return nil
-}
-
-func (x *Command) GetRuleVersion() uint32 {
-	if x != nil {
-		return x.RuleVersion
-	}
-	return 0
 }
 
 // Outcome is what a command did.
@@ -1204,15 +1192,14 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"storedFile\x124\n" +
 	"\acommand\x18\x03 \x01(\v2\x1a.stackyard.wire.v1.CommandR\acommand\x121\n" +
 	"\x06window\x18\x04 \x01(\v2\x19.stackyard.wire.v1.WindowR\x06window\x126\n" +
-	"\asummary\x18\x05 \x01(\v2\x1c.stackyard.events.v1.ProfileR\asummary\"\x8e\x02\n" +
+	"\asummary\x18\x05 \x01(\v2\x1c.stackyard.events.v1.ProfileR\asummary\"\xeb\x01\n" +
 	"\aCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x19.stackyard.wire.v1.ActionR\x06action\x12\x19\n" +
 	"\bissue_id\x18\x03 \x01(\tR\aissueId\x12\x1b\n" +
 	"\tother_ids\x18\x04 \x03(\tR\botherIds\x120\n" +
 	"\x05until\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x123\n" +
-	"\x06helper\x18\x06 \x01(\v2\x1b.stackyard.events.v1.HelperR\x06helper\x12!\n" +
-	"\frule_version\x18\a \x01(\rR\vruleVersion\"u\n" +
+	"\x06helper\x18\x06 \x01(\v2\x1b.stackyard.events.v1.HelperR\x06helper\"u\n" +
 	"\aOutcome\x122\n" +
 	"\x06issues\x18\x01 \x03(\v2\x1a.stackyard.events.v1.IssueR\x06issues\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\x12\x1c\n" +
@@ -1279,7 +1266,7 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\x06change\x18\x02 \x01(\x0e2\x1b.stackyard.events.v1.ChangeR\x06change\x127\n" +
 	"\tread_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\"\n" +
 	"\n" +
-	"\bProgress*\xc8\x01\n" +
+	"\bProgress*\xaf\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eACTION_RESOLVE\x10\x01\x12\x0f\n" +
@@ -1288,8 +1275,7 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\fACTION_MERGE\x10\x04\x12\x12\n" +
 	"\x0eACTION_UNMERGE\x10\x05\x12\x15\n" +
 	"\x11ACTION_ADD_HELPER\x10\x06\x12\x18\n" +
-	"\x14ACTION_REMOVE_HELPER\x10\a\x12\x17\n" +
-	"\x13ACTION_UPGRADE_RULE\x10\bB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
+	"\x14ACTION_REMOVE_HELPER\x10\aB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_wire_proto_rawDescOnce sync.Once

@@ -3,6 +3,7 @@ package events
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -22,7 +23,9 @@ func (s *Subscription) openDurable(ctx context.Context, stream jetstream.Stream)
 		config.DeliverPolicy = jetstream.DeliverAllPolicy
 	}
 	if existing, err := stream.Consumer(ctx, name); err == nil {
-		config = existing.CachedInfo().Config
+		if config = existing.CachedInfo().Config; config.FilterSubject != s.Filter.Subject() {
+			return nil, fmt.Errorf("the name %q is that of a subscription to %s; take another", s.Durable, config.FilterSubject)
+		}
 	} else if !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, err
 	}

@@ -672,7 +672,9 @@ type Occurrence struct {
 	// When it was read, if that was after it happened.
 	ReadTime *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
 	// The file and line that a Rust panic or UBSan names, with or without a stack.
-	PrintedSite   *Frame `protobuf:"bytes,21,opt,name=printed_site,json=printedSite,proto3" json:"printed_site,omitempty"`
+	PrintedSite *Frame `protobuf:"bytes,21,opt,name=printed_site,json=printedSite,proto3" json:"printed_site,omitempty"`
+	// The log has no times, so its time is only that of the log's last change.
+	TimeOfFile    bool `protobuf:"varint,22,opt,name=time_of_file,json=timeOfFile,proto3" json:"time_of_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -852,6 +854,13 @@ func (x *Occurrence) GetPrintedSite() *Frame {
 		return x.PrintedSite
 	}
 	return nil
+}
+
+func (x *Occurrence) GetTimeOfFile() bool {
+	if x != nil {
+		return x.TimeOfFile
+	}
+	return false
 }
 
 // Origin says where an occurrence comes from.
@@ -1970,7 +1979,7 @@ var File_pkg_events_occurrence_proto protoreflect.FileDescriptor
 
 const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\n" +
-	"\x1bpkg/events/occurrence.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\b\n" +
+	"\x1bpkg/events/occurrence.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\b\n" +
 	"\n" +
 	"Occurrence\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
@@ -1994,7 +2003,9 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x04tool\x18\x12 \x01(\tR\x04tool\x12\x18\n" +
 	"\afinding\x18\x13 \x01(\tR\afinding\x127\n" +
 	"\tread_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\x12=\n" +
-	"\fprinted_site\x18\x15 \x01(\v2\x1a.stackyard.events.v1.FrameR\vprintedSite\x1a<\n" +
+	"\fprinted_site\x18\x15 \x01(\v2\x1a.stackyard.events.v1.FrameR\vprintedSite\x12 \n" +
+	"\ftime_of_file\x18\x16 \x01(\bR\n" +
+	"timeOfFile\x1a<\n" +
 	"\x0eRegistersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xcc\x01\n" +

@@ -24,6 +24,27 @@ import (
 // publishes an Occurrence, through JetStream.
 const OccurrencePrefix = "stackyard.occurrences."
 
+// MaxName is the bytes that an ID, a service, a release, a node or a label's key may have.
+const MaxName = 256
+
+const maxLabels, maxLabelValue = 64, 1024
+
+// Check returns an error if an origin is past its limits.
+func (x *Origin) Check() error {
+	if len(x.GetLabels()) > maxLabels {
+		return fmt.Errorf("more than %d labels", maxLabels)
+	}
+	if max(len(x.GetService()), len(x.GetRelease()), len(x.GetNode())) > MaxName {
+		return fmt.Errorf("a service, release or node name is longer than %d bytes", MaxName)
+	}
+	for key, value := range x.GetLabels() {
+		if key == "" || len(key) > MaxName || len(value) > maxLabelValue {
+			return fmt.Errorf("a label needs a key of 1 to %d bytes, and a value of at most %d", MaxName, maxLabelValue)
+		}
+	}
+	return nil
+}
+
 // Publish hands over a crash, a race or another finding, and returns once the
 // bus has stored it. The occurrence needs a service and a kind. If it lacks an
 // ID or a time, Publish sets them, so publishing it again counts once.
@@ -37,6 +58,12 @@ func Publish(ctx context.Context, nc *nats.Conn, o *Occurrence) error {
 	}
 	if !slices.Contains([]Kind{Kind_KIND_CRASH, Kind_KIND_RACE, Kind_KIND_SANITIZER}, o.GetKind()) {
 		return errors.New("an occurrence's kind is crash, race or sanitizer")
+	}
+	if len(o.GetId()) > MaxName {
+		return fmt.Errorf("an occurrence's ID is longer than %d bytes", MaxName)
+	}
+	if err := o.GetOrigin().Check(); err != nil {
+		return err
 	}
 	if o.Id == "" {
 		o.Id = rand.Text()

@@ -57,7 +57,7 @@ func checkBatch(batch *wire.SampleBatch) (byService map[string][]taggedSeries, o
 	byService = map[string][]taggedSeries{}
 	for _, s := range batch.GetSeries() {
 		tags := &wire.Tags{}
-		if proto.Unmarshal(s.GetTags(), tags) != nil || tags.GetOrigin().GetService() == "" || wire.CheckOrigin(tags.GetOrigin()) != nil ||
+		if proto.Unmarshal(s.GetTags(), tags) != nil || tags.GetOrigin().GetService() == "" || tags.GetOrigin().Check() != nil ||
 			tags.GetPeriodNanoseconds() == 0 || s.GetFirst() <= 0 || s.GetLast() < s.GetFirst() {
 			return nil, false
 		}

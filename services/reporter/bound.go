@@ -41,10 +41,15 @@ func (t tracker) absorb(keptName, droppedName string) {
 		t.Add(tallyPrefix+keptName+"/"+facet, t.DecodeNumber(value))
 		t.Delete(tallyPrefix + droppedName + "/" + facet)
 	}
-	for _, awaited := range dropped.Awaited {
-		t.Delete(awaitPrefix + awaited.GetId() + "/" + droppedName)
+	t.drop(droppedName, dropped)
+}
+
+// drop removes a variant whose tallies are gone.
+func (t tracker) drop(name string, variant *VariantRecord) {
+	for _, awaited := range variant.Awaited {
+		t.Delete(awaitPrefix + awaited.GetId() + "/" + name)
 	}
-	for _, prefix := range []string{variantPrefix, samplePrefix, memberPrefix + dropped.Issue.Id + "/"} {
-		t.Delete(prefix + droppedName)
+	for _, prefix := range []string{variantPrefix, samplePrefix, memberPrefix + variant.Issue.Id + "/"} {
+		t.Delete(prefix + name)
 	}
 }

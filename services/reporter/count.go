@@ -25,7 +25,8 @@ func apply(tx *fold.Tx, data []byte) {
 		t.Lose("log entries that could not be decoded")
 		return
 	}
-	// First, so that an occurrence finds a mute ended that has run out.
+	t.upgradeRule()
+	// Early, so that an occurrence finds a mute ended that has run out.
 	t.sendDue()
 	for _, s := range entry.GetOccurrences() {
 		if wire.Check(s.GetOccurrence()) != nil {
@@ -33,7 +34,9 @@ func apply(tx *fold.Tx, data []byte) {
 		} else if s.GetRevision() {
 			t.revise(s)
 		} else if o := s.GetOccurrence(); t.Admit(o.GetId(), wire.Taken(o)) {
-			t.count(s)
+			t.count(s, nil)
+		} else if o.GetReadTime() != nil {
+			t.supersede(s)
 		}
 	}
 	if file := entry.GetStoredFile(); file != nil {
@@ -47,30 +50,36 @@ func apply(tx *fold.Tx, data []byte) {
 	}
 }
 
-// count adds an occurrence to its variant and its issue.
-func (t tracker) count(s *wire.Symbolized) {
+// count adds an occurrence to its variant and its issue. from is the issue that it has just been taken out of, or nil.
+func (t tracker) count(s *wire.Symbolized, from *IssueRecord) {
 	o := s.GetOccurrence()
 	name, stale := variantName(o, t.rule), t.isStale(s)
 	if stale {
 		t.requestRevision(o)
 	}
-	variant := &VariantRecord{}
+	variant, stackless := &VariantRecord{}, ""
 	if t.Get(variantPrefix+name, variant) {
 		t.adopt(name, variant, s)
 	} else {
 		filing := file(t.rule, o)
-		variant.Issue, variant.NamedFacets = filing.Issue, namedFacets(filing)
+		variant.Issue, variant.NamedFacets, stackless = filing.Issue, namedFacets(filing), filing.StacklessID
 		if stale {
 			// Its names were overtaken on the way here. It must not reopen what they merged.
 			variant.Issue.Id = follow(&t.Reader, variant.Issue.Id, aliasPrefix)
 		}
 		t.keepSample(name, variant, s)
-		t.linkStackless(filing.StacklessID, variant.Issue.Id)
+		t.linkStackless(stackless, variant.Issue.Id)
 		t.makeRoom(variant.Issue.Id)
 		t.SetNumber(memberPrefix+variant.Issue.Id+"/"+name, t.Sequence)
 	}
 	record, known := t.openIssue(variant.Issue)
-	regressed := record.Issue.State == events.State_STATE_RESOLVED && !t.hasSeen(record, o.GetOrigin().GetRelease())
+	if !known && from != nil {
+		record.inherit(from)
+	}
+	if stackless != "" {
+		record.noteMerged(stackless) // by which a data directory that saw no stack knows it
+	}
+	regressed := from == nil && record.Issue.State == events.State_STATE_RESOLVED && !t.hasSeen(record, o.GetOrigin().GetRelease())
 
 	n, before := max(o.GetCount(), 1), record.Issue.Count
 	accumulate(variant.Issue, n, o.GetTime(), o.GetTime())
@@ -79,11 +88,18 @@ func (t tracker) count(s *wire.Symbolized) {
 		t.Add(tallyPrefix+name+"/"+facet, n)
 	}
 	record.add(name, variant.Issue, n)
-	spiked := record.noteRate(o.GetTime().AsTime(), n, t.Time)
+	// All of a log without times would seem to have happened at once.
+	spiked := from == nil && !o.GetTimeOfFile() && record.noteRate(o.GetTime().AsTime(), n, t.Time)
 
 	receipt := &ReceiptRecord{Variant: name, Group: variant.Issue.Id, Sequence: t.Sequence, Change: events.Change_CHANGE_UPDATED, ReadTime: o.GetReadTime()}
+	if o.GetReadTime() != nil {
+		receipt.Wholeness, receipt.Facets = wire.Wholeness(o), occurrenceFacets(o)
+	}
 	switch {
-	case !known:
+	case from != nil && from.Issue.Count == 0 && from.Issue.Id != record.Issue.Id && t.has(issuePrefix+from.Issue.Id):
+		t.retire(from, record)
+		t.report(record, events.Change_CHANGE_MERGED)
+	case !known && from == nil:
 		receipt.Change = events.Change_CHANGE_NEW
 		t.report(record, receipt.Change)
 	case regressed:

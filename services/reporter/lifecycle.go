@@ -20,8 +20,8 @@ func refuse(format string, args ...any) *wire.Outcome {
 
 func (t tracker) obey(c *wire.Command) *wire.Outcome {
 	switch c.GetAction() {
-	case wire.Action_ACTION_ADD_HELPER, wire.Action_ACTION_REMOVE_HELPER, wire.Action_ACTION_UPGRADE_RULE:
-		return t.changeRule(c)
+	case wire.Action_ACTION_ADD_HELPER, wire.Action_ACTION_REMOVE_HELPER:
+		return t.changeHelpers(c)
 	default:
 	}
 	record := readIssue(&t.Reader, issueID(&t.Reader, c.GetIssueId()))

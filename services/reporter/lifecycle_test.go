@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/stackyard/stackyard/internal/wire"
@@ -168,6 +169,7 @@ func TestTriageKeepsCountsAndIDs(t *testing.T) {
 				switch choice := rapid.IntRange(0, 9).Draw(t, "choice"); {
 				case choice < 3 || step == 0:
 					o := j.crash(fmt.Sprint(step), uint64(rapid.IntRange(0, 7).Draw(t, "address")))
+					o.ReadTime = o.Time
 					if line := rapid.IntRange(0, 2).Draw(t, "line"); line > 0 {
 						o.PrintedSite = &events.Frame{File: "a.rs", Line: uint32(line)}
 					}
@@ -177,6 +179,13 @@ func TestTriageKeepsCountsAndIDs(t *testing.T) {
 					}
 					crashes = append(crashes, o)
 					j.apply(time.Second, entry)
+				case choice == 4 && step%2 == 0:
+					better := proto.CloneOf(rapid.SampledFrom(crashes).Draw(t, "crash"))
+					for range step {
+						better.Stacks[0].Frames = append(better.Stacks[0].Frames, &events.Frame{Function: "caller"})
+					}
+					better.Stacks[0].Frames[0].Address++
+					j.apply(time.Second, symbolized(better, 2, false))
 				case choice < 5:
 					j.apply(time.Second, symbolized(rapid.SampledFrom(crashes).Draw(t, "crash"), choice-2, true))
 				case choice < 7:
@@ -186,7 +195,8 @@ func TestTriageKeepsCountsAndIDs(t *testing.T) {
 				case choice == 8:
 					j.command(rapid.SampledFrom([]wire.Action{wire.Action_ACTION_RESOLVE, wire.Action_ACTION_MUTE, wire.Action_ACTION_REOPEN}).Draw(t, "action"), anyID())
 				default:
-					j.apply(0, &wire.LogEntry{Command: &wire.Command{Id: fmt.Sprint("rule", step), Action: wire.Action_ACTION_UPGRADE_RULE, RuleVersion: uint32(2 + step)}})
+					j.tx.Set(ruleKey, &wire.Rule{Generation: uint32(step)}) // as an older Stackyard left it
+					j.apply(0, &wire.LogEntry{})
 				}
 			}
 			var total uint64

@@ -300,9 +300,12 @@ type ReceiptRecord struct {
 	Sequence uint64        `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Change   events.Change `protobuf:"varint,3,opt,name=change,proto3,enum=stackyard.events.v1.Change" json:"change,omitempty"`
 	// The variant's group then. It stands in for a variant that was dropped.
-	Group         string                 `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
-	ReadTime      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
-	Outcome       *wire.Outcome          `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Group    string                 `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	ReadTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
+	Outcome  *wire.Outcome          `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// For one that was read from a file, which may be read better later: its wire.Wholeness, and its tally keys.
+	Wholeness     uint32   `protobuf:"varint,7,opt,name=wholeness,proto3" json:"wholeness,omitempty"`
+	Facets        []string `protobuf:"bytes,8,rep,name=facets,proto3" json:"facets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +382,20 @@ func (x *ReceiptRecord) GetOutcome() *wire.Outcome {
 	return nil
 }
 
+func (x *ReceiptRecord) GetWholeness() uint32 {
+	if x != nil {
+		return x.Wholeness
+	}
+	return 0
+}
+
+func (x *ReceiptRecord) GetFacets() []string {
+	if x != nil {
+		return x.Facets
+	}
+	return nil
+}
+
 var File_services_reporter_records_proto protoreflect.FileDescriptor
 
 const file_services_reporter_records_proto_rawDesc = "" +
@@ -408,14 +425,16 @@ const file_services_reporter_records_proto_rawDesc = "" +
 	"\n" +
 	"weighed_at\x18\x04 \x01(\x03R\tweighedAt\x12\x19\n" +
 	"\bbegan_at\x18\x05 \x01(\x03R\abeganAt\x12\x1b\n" +
-	"\tspiked_at\x18\x06 \x01(\x03R\bspikedAt\"\xff\x01\n" +
+	"\tspiked_at\x18\x06 \x01(\x03R\bspikedAt\"\xb5\x02\n" +
 	"\rReceiptRecord\x12\x18\n" +
 	"\avariant\x18\x01 \x01(\tR\avariant\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x123\n" +
 	"\x06change\x18\x03 \x01(\x0e2\x1b.stackyard.events.v1.ChangeR\x06change\x12\x14\n" +
 	"\x05group\x18\x04 \x01(\tR\x05group\x127\n" +
 	"\tread_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\x124\n" +
-	"\aoutcome\x18\x06 \x01(\v2\x1a.stackyard.wire.v1.OutcomeR\aoutcomeB6Z4github.com/stackyard/stackyard/services/reporterb\x06proto3"
+	"\aoutcome\x18\x06 \x01(\v2\x1a.stackyard.wire.v1.OutcomeR\aoutcome\x12\x1c\n" +
+	"\twholeness\x18\a \x01(\rR\twholeness\x12\x16\n" +
+	"\x06facets\x18\b \x03(\tR\x06facetsB6Z4github.com/stackyard/stackyard/services/reporterb\x06proto3"
 
 var (
 	file_services_reporter_records_proto_rawDescOnce sync.Once

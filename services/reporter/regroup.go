@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -86,15 +87,43 @@ func (t tracker) adopt(name string, variant *VariantRecord, s *wire.Symbolized) 
 	}
 }
 
+// supersede counts a better reading of a file in place of an earlier one: with
+// the binary that was missing, or once the log or the core is whole.
+func (t tracker) supersede(s *wire.Symbolized) {
+	o, earlier, variant := s.GetOccurrence(), &ReceiptRecord{}, &VariantRecord{}
+	n := max(o.GetCount(), 1)
+	if !fold.Receipt(&t.Reader, o.GetId(), earlier) || earlier.GetReadTime() == nil || wire.Wholeness(o) <= earlier.GetWholeness() ||
+		!t.Get(variantPrefix+earlier.GetVariant(), variant) || variant.Issue.Count-variant.Absorbed < n {
+		return
+	}
+	name := earlier.GetVariant()
+	for _, facet := range slices.Concat(earlier.GetFacets(), variant.NamedFacets) {
+		t.untally(name, facet, n)
+	}
+	if variant.Issue.Count -= n; variant.Issue.Count == 0 {
+		t.drop(name, variant)
+	} else {
+		t.Set(variantPrefix+name, variant)
+	}
+	from := readIssue(&t.Reader, follow(&t.Reader, variant.Issue.Id, joinedPrefix))
+	t.recount(from)
+	t.scheduleUpdate(from)
+	t.count(s, from)
+}
+
+func (t tracker) untally(name, facet string, n uint64) {
+	if key := tallyPrefix + name + "/" + facet; t.Number(key) > n {
+		t.SetNumber(key, t.Number(key)-n)
+	} else {
+		t.Delete(key)
+	}
+}
+
 // rename moves a variant's own count to the site and the callers that it has now.
 func (t tracker) rename(name string, variant *VariantRecord, facets []string) {
 	own := variant.Issue.Count - variant.Absorbed
 	for _, facet := range variant.NamedFacets {
-		if key := tallyPrefix + name + "/" + facet; t.Number(key) > own {
-			t.SetNumber(key, t.Number(key)-own)
-		} else {
-			t.Delete(key)
-		}
+		t.untally(name, facet, own)
 	}
 	for _, facet := range facets {
 		t.Add(tallyPrefix+name+"/"+facet, own)

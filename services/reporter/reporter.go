@@ -16,8 +16,6 @@ import (
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/store"
-	"github.com/stackyard/stackyard/internal/wire"
-	"github.com/stackyard/stackyard/services/reporter/grouping"
 )
 
 // Config is what a reporter needs.
@@ -57,9 +55,6 @@ func (p *partition) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.db.Close()) }()
-	if err := p.announceRule(ctx); err != nil {
-		return err
-	}
 	if p.fold, err = fold.New(ctx, p.Bus, p.number.LogStream(), p.db, p.Log, apply); err != nil {
 		return err
 	}
@@ -84,16 +79,4 @@ func (p *partition) run(ctx context.Context) (err error) {
 	})
 	group.Go(func() error { return p.summarizeWindows(ctx) })
 	return group.Wait()
-}
-
-// announceRule logs that the built-in rule has changed, if it has.
-func (p *partition) announceRule(ctx context.Context) error {
-	rule, err := p.rule(ctx, nil)
-	if err != nil || rule.GetVersion() >= grouping.Version {
-		return err
-	}
-	_, err = p.Bus.Publish(ctx, p.number.LogSubject(), &wire.LogEntry{Command: &wire.Command{
-		Id: fmt.Sprint("rule-", grouping.Version), Action: wire.Action_ACTION_UPGRADE_RULE, RuleVersion: grouping.Version,
-	}})
-	return err
 }

@@ -35,12 +35,10 @@ func file(rule *wire.Rule, o *events.Occurrence) grouping.Filing {
 	return grouping.File(o, patterns)
 }
 
-func (t tracker) changeRule(c *wire.Command) *wire.Outcome {
+func (t tracker) changeHelpers(c *wire.Command) *wire.Outcome {
 	rule, helper := t.rule, c.GetHelper()
 	i := slices.IndexFunc(rule.Helpers, func(h *events.Helper) bool { return proto.Equal(h, helper) })
 	switch action := c.GetAction(); {
-	case action == wire.Action_ACTION_UPGRADE_RULE && c.GetRuleVersion() > rule.Version:
-		rule.Version = c.GetRuleVersion()
 	case action == wire.Action_ACTION_REMOVE_HELPER && i >= 0:
 		rule.Helpers = slices.Delete(rule.Helpers, i, i+1)
 	case action != wire.Action_ACTION_ADD_HELPER || i >= 0:
@@ -52,10 +50,22 @@ func (t tracker) changeRule(c *wire.Command) *wire.Outcome {
 	default:
 		rule.Helpers = append(rule.Helpers, helper)
 	}
-	rule.Generation++
-	t.Set(ruleKey, rule)
-	t.linkHeirs(helper.GetService())
+	t.nextGeneration(helper.GetService())
 	return &wire.Outcome{}
+}
+
+// upgradeRule comes before all else in the first entry that a newer built-in rule applies.
+func (t tracker) upgradeRule() {
+	if t.rule.Version < grouping.Version {
+		t.rule.Version = grouping.Version
+		t.nextGeneration("")
+	}
+}
+
+func (t tracker) nextGeneration(service string) {
+	t.rule.Generation++
+	t.Set(ruleKey, t.rule)
+	t.linkHeirs(service)
 }
 
 // linkHeirs sees to it that no known bug is new under a changed rule. It moves

@@ -107,7 +107,7 @@ func (in *ingestion) scan(f *input.File, dir string) error {
 		binder.Written = f.Written()
 		files := binder.Bind(r)
 		at := f.Written()
-		if r.Time != nil {
+		if r.TimeOfFile = r.Time == nil && !f.IsPipe; r.Time != nil {
 			at = r.Time.AsTime()
 		}
 		in.add(r.Occurrence, files, r.Key, r.Program, at)
@@ -123,6 +123,7 @@ func (in *ingestion) scan(f *input.File, dir string) error {
 			in.flush()
 		}
 	})
+	var progress uint64
 	for buffer, flushed := make([]byte, 256<<10), time.Now(); ; pause.Reset(pipePause) {
 		n, err := f.Read(buffer)
 		pause.Stop()
@@ -134,8 +135,11 @@ func (in *ingestion) scan(f *input.File, dir string) error {
 			return cmp.Or(refusal, err)
 		}
 		if time.Since(flushed) > pipePause {
+			if f.IsPipe && scanner.Progress() == progress && n < len(buffer) {
+				scanner.Pause() // only other output has come
+			}
 			in.flush()
-			flushed = time.Now()
+			flushed, progress = time.Now(), scanner.Progress()
 		}
 		scanning.Unlock()
 	}

@@ -10,10 +10,13 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
+// maxModules is more than any process loads, and bounds the search for each frame.
+const maxModules = 4096
+
 // locate does for a producer's occurrence what a runner does for its own: it
 // gives each runtime address its module and its ELF address.
 func locate(o *events.Occurrence) {
-	wire.Fit(o) // which bounds the work below
+	o.Modules = o.Modules[:min(len(o.Modules), maxModules)]
 	names := map[string]string{}
 	for _, m := range o.GetModules() {
 		m.Id = cmp.Or(m.GetId(), strings.ToLower(m.GetBuildId()))

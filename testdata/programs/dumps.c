@@ -1,4 +1,4 @@
-// Prints its own stack from a signal handler. Usage: dumps null|assert|none raise|exit
+// Prints its own stack from a signal handler. Usage: dumps null|assert|call|none raise|exit
 #undef NDEBUG
 #include <assert.h>
 #include <execinfo.h>
@@ -28,6 +28,8 @@ NOINLINE void on_signal(int sig) {
 
 NOINLINE void bug_null(void) { *null = 1; }
 NOINLINE void bug_assert(void) { assert(sink == 42); }
+NOINLINE void check_failed(void) { print_stack(); sink = 0; }
+NOINLINE void bug_check(void) { check_failed(); sink = 0; }
 
 int main(int argc, char **argv) {
   signal(SIGSEGV, on_signal);
@@ -35,6 +37,7 @@ int main(int argc, char **argv) {
   raises = !strcmp(argv[argc - 1], "raise");
   if (!strcmp(argv[1], "null")) bug_null();
   else if (!strcmp(argv[1], "assert")) bug_assert();
-  else print_stack();
+  else if (!strcmp(argv[1], "call")) ((void (*)(void))null)();
+  else bug_check();
   return sink;
 }

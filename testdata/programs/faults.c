@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #undef NDEBUG
 #include <assert.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -168,6 +169,7 @@ NOINLINE int dispatch(const char *name) {
   ON(undumpable, prctl(PR_SET_DUMPABLE, 0); fault_null())
   ON(after_command, if (system(argument)) exit(3); fault_null())
   ON(abort_after, if (system(argument)) fault_abort())
+  ON(mapped_twice, mmap((void *)0x10000000, 4096, PROT_READ, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY), 4096); fault_null())
   ON(heap, size_t size = atol(argument) << 20; null = memset(malloc(size), 7, size); start_threads(8, "idler"); null = 0; fault_null())
   ON(raised_on_return, signal(SIGSEGV, reset_and_raise); fault_member())
   ON(after_child, fault_after_child())

@@ -49,7 +49,7 @@ func mark(o *events.Occurrence, helpers []string) [][]frame {
 		if i < len(blameable) {
 			markStaticLibraries(blameable[i], modules)
 			if stack.GetSelfPrinted() {
-				blameable[i] = pastPrinter(blameable[i])
+				blameable[i] = pastPrinter(blameable[i], o.GetTool() == wire.Backtrace && o.GetSignal().GetNumber() == 0)
 			}
 		}
 	}
@@ -76,8 +76,10 @@ const maxPrinterDepth = 24
 // These begin the printing of a stack, so all that they call is part of it.
 var printerEntry = regexp.MustCompile(`^(__restore_rt|panic|runtime\.gopanic|llvm::(sys::(PrintStackTrace|RunSignalHandlers|Process::Exit)|report_fatal_error))$`)
 
+var printerName = regexp.MustCompile(`(?i)(back|stack|print|dump|log|show)_?(trace|stack|bt$)|(^|::)(bt|trace)$`)
+
 // pastPrinter marks, and leaves out, a signal handler or whatever else printed the stack.
-func pastPrinter(frames []frame) []frame {
+func pastPrinter(frames []frame, byBacktrace bool) []frame {
 	for i, f := range slices.Backward(frames[:min(len(frames), maxPrinterDepth)]) {
 		// Of these names only "panic" may be a program's own, so it counts only in Go's source.
 		if f.GetSignalTrampoline() || printerEntry.MatchString(f.name) && (f.name != "panic" || f.GetRuntime()) {
@@ -86,6 +88,10 @@ func pastPrinter(frames []frame) []frame {
 			}
 			return frames[i+1:]
 		}
+	}
+	// Outside a handler, it begins with whatever called backtrace.
+	for len(frames) > 1 && byBacktrace && (printerName.MatchString(frames[0].name) || frames[0].name == "" && frames[0].GetModule() != "") {
+		frames[0].Runtime, frames, byBacktrace = true, frames[1:], frames[0].name != ""
 	}
 	return frames
 }

@@ -151,10 +151,10 @@ func classOf(o *events.Occurrence, frames []frame) string {
 		switch {
 		case o.GetCause() == events.Cause_CAUSE_STILL_RUNNING:
 			return "running"
-		case o.GetCause() != events.Cause_CAUSE_UNSPECIFIED, anyNamed(runtime, abortCall):
+		case o.GetCause() != events.Cause_CAUSE_UNSPECIFIED, anyNamed(runtime, abortCall), wire.IsMerelyPrinted(o):
 			return abortClass
 		}
-		return memoryClass // what a dump that names no signal nearly always is
+		return memoryClass // what a handler's dump that names no signal nearly always is
 	default:
 		return signals.Name(o.GetSignal().GetNumber())
 	}
@@ -174,7 +174,14 @@ func blame(o *events.Occurrence, class string, frames []frame) []frame {
 	if len(own) == 0 {
 		// All system code, as in a library's own thread. Lumping these together helps nobody.
 		i := slices.IndexFunc(frames, func(f frame) bool { return !isAbortMachinery(f) })
-		return frames[max(i, 0):][:min(1, len(frames))]
+		if i < 0 {
+			return nil // the stack ends before whoever aborted
+		}
+		return frames[i:][:1]
+	}
+	// Of a static program's dump, nothing tells which addresses are the handler's.
+	if o.GetStacks()[0].GetSelfPrinted() && !slices.ContainsFunc(own, func(f frame) bool { return f.GetModule() != "" || f.name != "" }) {
+		return own
 	}
 	if class == abortClass {
 		return pastHelpers(o, own)

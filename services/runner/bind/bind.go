@@ -86,7 +86,7 @@ func (w *binding) bindAll() {
 	for _, s := range w.Stacks {
 		for _, f := range s.Frames {
 			if f.Module == "" {
-				if f.RuntimeAddress != 0 && f.Address == 0 {
+				if f.RuntimeAddress != 0 && (f.Address == 0 || s.SelfPrinted) {
 					w.placeless = append(w.placeless, f)
 				}
 				continue

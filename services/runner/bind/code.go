@@ -116,11 +116,13 @@ func (w *binding) readDumpedCode() {
 	frames := w.Stacks[0].Frames
 	for i, f := range frames {
 		file := w.files[elffile.ID(f.ModuleId)]
-		if file == nil || !file.ELF.HasCode() || i+1 == len(frames) {
+		if file == nil || !file.ELF.HasCode() {
 			continue
 		}
 		if is := isSigreturn(file, addr.ELF(f.Address)); is != f.SignalTrampoline && w.Tool != "libFuzzer" {
-			f.SignalTrampoline, f.ReturnAddress, frames[i+1].ReturnAddress = is, !is, !is
+			if f.SignalTrampoline, f.ReturnAddress = is, !is; i+1 < len(frames) {
+				frames[i+1].ReturnAddress = !is
+			}
 		}
 		if i == 0 || !frames[i-1].SignalTrampoline || w.Signal != nil {
 			continue
@@ -128,6 +130,9 @@ func (w *binding) readDumpedCode() {
 		if code := file.ELF.At(addr.ELF(f.Address)); x86.IsTrap(code) {
 			w.Signal, w.Cause = &events.Signal{Number: int32(syscall.SIGILL)}, events.Cause_CAUSE_TRAP
 		}
+	}
+	if len(frames) > 0 && frames[len(frames)-1].SignalTrampoline {
+		w.note("the dump ends at its signal handler, as one does after a call through a bad pointer; `stackyard run` and a core show more")
 	}
 	// Inlined frames share the address of the frame that holds them.
 	for i := 1; i < len(frames); i++ {

@@ -22,7 +22,9 @@ const (
 	maxThreads = 100_000
 	// maxNotes allows each thread the notes of all register sets.
 	maxNotes = 16 * maxThreads
-	// maxNoteSize is the highest kernel.core_file_note_size_limit, four times.
+	// maxThreadNotes is several times what AMX's registers take.
+	maxThreadNotes = 64 << 10
+	// maxNoteSize is the highest kernel.core_file_note_size_limit, four times. It is also the most for all notes that are no thread's.
 	maxNoteSize = 64 << 20
 )
 
@@ -53,7 +55,7 @@ type notes struct {
 }
 
 func readNotes(source source, segments []elf.Prog64) (*notes, error) {
-	n, count := &notes{auxv: map[uint64]uint64{}}, 0
+	n, count, size := &notes{auxv: map[uint64]uint64{}}, 0, 0
 	for _, s := range segments {
 		if elf.ProgType(s.Type) != elf.PT_NOTE {
 			continue
@@ -63,8 +65,8 @@ func readNotes(source source, segments []elf.Prog64) (*notes, error) {
 			if binary.Read(r, binary.LittleEndian, &header) != nil {
 				break
 			}
-			if header.NameSize > 256 || header.Size > maxNoteSize || count == maxNotes || len(n.threads) > maxThreads {
-				return nil, fmt.Errorf("the core's notes are damaged, or beyond the limits: %d threads, and %d MiB for a note", maxThreads, maxNoteSize>>20)
+			if size += int(header.Size); header.NameSize > 256 || header.Size > maxNoteSize || size > maxNoteSize+len(n.threads)*maxThreadNotes || count == maxNotes || len(n.threads) > maxThreads {
+				return nil, fmt.Errorf("the core's notes are damaged, or beyond the limits: %d threads, and %d MiB beside theirs", maxThreads, maxNoteSize>>20)
 			}
 			padded := func(size uint32) int64 { return int64(size+3) &^ 3 }
 			name, _ := io.ReadAll(io.LimitReader(r, padded(header.NameSize))) // what is cut short is read as far as it goes

@@ -41,14 +41,21 @@ type binaryFile struct {
 func newProcess(source source, segments []elf.Prog64, n *notes, in Input) *process {
 	p := &process{source: source, segments: segments, binaries: map[string]*binaryFile{}}
 	inFiles, biases := map[addr.Runtime]bool{}, map[string]addr.Bias{}
+	// A program may have mapped any parts of a library besides, as libbacktrace does.
+	starts := map[string][]addr.Runtime{}
+	for _, m := range n.files {
+		if m.Offset == 0 {
+			starts[m.Path] = append(starts[m.Path], m.Start)
+		}
+	}
 	for _, m := range n.files {
 		b := p.binaries[m.Path]
 		if b == nil {
 			// No file has this number, which stands in until one is found.
 			b = &binaryFile{inode: 1<<63 + uint64(len(p.binaries))}
-			if p.binaries[m.Path] = b; m.Offset == 0 {
-				header := make([]byte, pageSize)
-				b.find(m.Path, header[:p.readDumped(m.Start, header)], in)
+			p.binaries[m.Path] = b
+			if at := starts[m.Path]; len(at) > 0 {
+				b.find(m.Path, p.header(at), in)
 			}
 		}
 		load := b.loadAt(biases[m.Path].ELF(m.Start), m.Offset)
@@ -80,6 +87,17 @@ func newProcess(source source, segments []elf.Prog64, n *notes, in Input) *proce
 	}
 	slices.SortStableFunc(p.mappings, func(a, b snapshot.Mapping) int { return cmp.Compare(a.Start, b.Start) })
 	return p
+}
+
+// header returns the first page of a file, from any of the places where that is mapped.
+func (p *process) header(starts []addr.Runtime) []byte {
+	page := make([]byte, pageSize)
+	for _, start := range starts {
+		if n := p.readDumped(start, page); n > 0 {
+			return page[:n]
+		}
+	}
+	return nil
 }
 
 func permissions(s *elf.Prog64) string {

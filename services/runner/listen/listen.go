@@ -37,8 +37,8 @@ type Listener struct {
 	processes map[procfs.ID]*writer
 	// threads spares each write the look-up of its process. It is emptied at each tick, before an ID can come round.
 	threads map[procfs.ID]*writer
-	// printedBy holds the executable that printed each counted report.
-	printedBy map[string]string
+	// originals holds the counted reports that went to another stderr than ours, by their content.
+	originals map[string]original
 	// childEnded holds, by parent, when an untraced child last aborted.
 	childEnded map[procfs.ID]time.Time
 	// endedEarly is the program, once its abort has been taken.
@@ -50,7 +50,7 @@ type Listener struct {
 func New(everyStderr bool, take func(*events.Occurrence, []objfile.Upload)) *Listener {
 	l := &Listener{
 		everyStderr: everyStderr, take: take, jobs: make(chan func(), maxQueued), stop: make(chan struct{}),
-		processes: map[procfs.ID]*writer{}, threads: map[procfs.ID]*writer{}, printedBy: map[string]string{}, childEnded: map[procfs.ID]time.Time{},
+		processes: map[procfs.ID]*writer{}, threads: map[procfs.ID]*writer{}, originals: map[string]original{}, childEnded: map[procfs.ID]time.Time{},
 	}
 	l.running.Go(func() {
 		for job := range l.jobs {
@@ -94,22 +94,22 @@ func (l *Listener) Close() {
 }
 
 // Wrote takes a piece of a thread's stderr. The thread must be waiting, so that its modules can be noted.
-func (l *Listener) Wrote(thread procfs.ID, text []byte) {
+func (l *Listener) Wrote(thread procfs.ID, text []byte) (matters bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.threads[thread]
 	if w == nil || l.processes[w.id] != w {
 		status := thread.Status()
 		if status.Process == 0 || int(status.Process) == os.Getpid() {
-			return
+			return false
 		}
 		if w = l.processes[status.Process]; w == nil {
-			w = &writer{Listener: l, id: status.Process}
+			w = &writer{Listener: l, id: status.Process, ownPID: status.OwnPID}
 			w.scanner, l.processes[w.id] = logs.NewScanner(w.found), w
 		}
 		l.threads[thread] = w
 	}
-	w.write(thread, text)
+	return w.write(thread, text)
 }
 
 // Aborting takes a thread that is about to raise SIGABRT.

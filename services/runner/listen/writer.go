@@ -25,8 +25,8 @@ import (
 // writer is a process that has written to stderr. The listener's lock guards it.
 type writer struct {
 	*Listener
-	id      procfs.ID
-	scanner *logs.Scanner
+	id, ownPID procfs.ID
+	scanner    *logs.Scanner
 	// thread is the one that is writing.
 	thread          procfs.ID
 	begun, progress uint64
@@ -35,6 +35,7 @@ type writer struct {
 
 	// What the process was like when its latest report began.
 	executable    string
+	ancestors     []procfs.ID
 	code          []snapshot.Mapping
 	modules       []objfile.Loaded
 	hidden        bool
@@ -49,13 +50,15 @@ type heldReport struct {
 	hidden bool
 }
 
-func (w *writer) write(thread procfs.ID, text []byte) {
+func (w *writer) write(thread procfs.ID, text []byte) (matters bool) {
 	w.thread, w.gone = thread, false
 	_, _ = w.scanner.Write(text) // stderr may hold anything
 	w.noteProcess()
 	if progress := w.scanner.Progress(); progress != w.progress {
 		w.progress, w.progressAt = progress, time.Now()
+		return true
 	}
+	return w.scanner.InReport()
 }
 
 var abortOption = regexp.MustCompile(`SAN_OPTIONS=[^\x00]*abort_on_error=(1|true|yes)`)
@@ -78,6 +81,10 @@ func (w *writer) noteProcess() {
 	}
 	w.release()
 	w.closeModules()
+	w.ancestors = nil
+	for id := w.id.Status().Parent; id > 1 && int(id) != os.Getpid(); id = id.Status().Parent {
+		w.ancestors = append(w.ancestors, id)
+	}
 	environment, _ := os.ReadFile(w.thread.Path("environ")) // without it, an abort counts by itself
 	w.code, w.executable, w.abortsOnError = code, w.thread.Executable(), abortOption.Match(environment)
 	_ = mmap.Guard(func() error { w.modules = snapshot.Modules(p); return nil }) // without them, frames keep their printed names
@@ -101,7 +108,17 @@ func (w *writer) found(r *logs.Report) {
 		return
 	}
 	w.release()
-	r.Time, r.Process.Pid, r.Process.Executable = timestamppb.Now(), int32(w.id), cmp.Or(w.executable, r.Process.Executable)
+	// If this is a copy, the original comes first.
+	for _, other := range w.processes {
+		if other != w && slices.Contains(other.ancestors, w.id) && other.id.Status().Process == 0 {
+			other.end(trace.End{})
+		} else if other != w && other.held != nil && other.held.Content == r.Content && other.hidden && other.executable != w.executable {
+			other.release()
+		}
+	}
+	if r.Time = timestamppb.Now(); r.Process.Pid == 0 || r.Process.Pid == int32(w.ownPID) {
+		r.Process.Pid, r.Process.Executable = int32(w.id), cmp.Or(w.executable, r.Process.Executable)
+	}
 	w.held = &heldReport{r, w.hidden}
 }
 
@@ -113,21 +130,33 @@ func (w *writer) release() {
 	}
 }
 
-// isFirstCopy tells a report from the copy that a harness prints of its child's.
-func (w *writer) isFirstCopy(r *logs.Report) bool {
-	if by, known := w.printedBy[r.Content]; known {
-		return by == w.executable
+// original is who printed a report.
+type original struct {
+	executable string
+	ancestors  []procfs.ID
+}
+
+// isOriginal tells a report from the copy that a harness, or a pipeline, prints of what it has read.
+func (w *writer) isOriginal(r *logs.Report) bool {
+	if first, known := w.originals[r.Content]; known && first.executable != w.executable && (!w.hidden || slices.Contains(first.ancestors, w.id)) {
+		return false
 	}
-	if len(w.printedBy) == maxRemembered {
-		clear(w.printedBy)
+	if len(w.originals) == maxRemembered {
+		clear(w.originals)
 	}
-	w.printedBy[r.Content] = w.executable
+	if w.hidden {
+		w.originals[r.Content] = original{w.executable, w.ancestors}
+	}
 	return true
 }
 
 func (w *writer) takeReport(r *logs.Report) {
-	if binder := (&bind.Binder{Loaded: w.modules}); w.isFirstCopy(r) {
-		w.jobs <- func() { w.take(r.Occurrence, binder.Bind(r)) }
+	// The paths serve for a report that the process only passes on.
+	if binder := (&bind.Binder{Loaded: w.modules, Dir: ".", Written: time.Now()}); w.isOriginal(r) {
+		w.jobs <- func() {
+			defer binder.Close()
+			w.take(r.Occurrence, binder.Bind(r))
+		}
 	}
 }
 
@@ -191,7 +220,7 @@ func (w *writer) takeDeath(r *logs.Report, end trace.End) {
 	if death.Message = cmp.Or(death.Message, r.Message); printedOnly {
 		death.Kind, death.Cause, death.Tool, death.Finding, death.PrintedSite = r.Kind, r.Cause, r.Tool, r.Finding, r.PrintedSite
 	}
-	if w.isFirstCopy(r) {
+	if w.isOriginal(r) {
 		w.takeCrash(end)
 	} else {
 		end.Crash.Close()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/names"
 	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -68,6 +69,8 @@ func (d *dump) addReturn(number int, f *events.Frame) bool {
 }
 
 func (d *dump) pass(_ line, quiet int) bool { return quiet < maxDumpGap }
+
+func (d *dump) isSure() bool { return d.next >= 2 || d.Tool == "LLVM" }
 
 // LLVM starts a symbolizer between its first line and its frames.
 func (d *dump) expectsMore() bool { return d.next == 0 }
@@ -134,7 +137,7 @@ func beginBacktrace(s start) (parser, int) {
 	if at == nil {
 		return nil, 0
 	}
-	p := &backtrace{dump: newDump(s, "backtrace_symbols", Trace)}
+	p := &backtrace{dump: newDump(s, wire.Backtrace, Trace)}
 	if taken, _ := p.take(line{text: s.text}); !taken {
 		return nil, 0
 	}
@@ -155,8 +158,8 @@ func (p *backtrace) take(l line) (taken, last bool) {
 		f.Function, p.Symbols[f] = names.Demangle(m[2]), SymbolOffset{m[2], hex(m[3])}
 	case m[3] != "":
 		f.Address = hex(m[3])
-	case m[1] != "":
-		f.Address = f.RuntimeAddress // glibc leaves the offset out where they are the same
+	case m[1] != "", f.RuntimeAddress < 1<<31:
+		f.Address = f.RuntimeAddress // glibc leaves the offset out where they are the same, and in a static program the module too
 	}
 	// In a thread, the last two frames are libc's, and nothing tells them from others.
 	last, p.outermost = p.outermost, f.Function == "__libc_start_main"

@@ -69,12 +69,15 @@ var forms = map[string]func(string) string{
 		return `{"Action":"output","Package":"a","Output":` + quote(line+"\n") + "}\n" + `{"Action":"output","Package":"b","Output":"main.other()\n"}` + "\n" + `{"Action":"run"}`
 	}),
 	"journalctl -o json": eachLine(func(_ int, line string) string { return `{"_PID" : "7", "MESSAGE" : ` + quote(line) + "}" }),
+	"journalctl -o json, in colour": eachLine(func(_ int, line string) string {
+		return `{"MESSAGE":` + strings.ReplaceAll(fmt.Sprint([]byte("\x1b[1m"+line)), " ", ",") + "}"
+	}),
 	"other output": eachLine(func(n int, line string) string {
 		// Nothing tells other output from a message's own lines.
 		if !strings.Contains(line, "#") && !strings.Contains(line, "0x") && !strings.Contains(line, " at /") || strings.Contains(line, "panicked") {
 			return line
 		}
-		return fmt.Sprintf("%s\nI0102 request #%d took 3 ms (cached)", line, n)
+		return line + "\n" + []string{"I0102 request #7 took 3 ms (cached)", "b.c:1:10: fatal error: x.h: No such file", "test 3: expected panic: none"}[n%3]
 	}),
 	"after a progress line": func(text string) string {
 		return "[ 50%] Testing...\rpanic: not one\nfatal error: x.h: No such file\n\n" + text

@@ -187,11 +187,15 @@ func markLibc(frames []*events.Frame) {
 
 // markTrampoline takes the first frame in the C library for the kernel's, under
 // a signal handler, unless only the start of the process or thread lies beyond it.
-func markTrampoline(frames []*events.Frame) {
+func markTrampoline(frames []*events.Frame, signalled bool) {
 	inLibc := func(f *events.Frame) bool { return libcModule.MatchString(f.Module) }
 	first := slices.IndexFunc(frames, inLibc)
 	if first < 0 {
 		return
+	}
+	// After a call through a bad pointer, backtrace gets no further.
+	if signalled && first > 0 && first == len(frames)-1 {
+		frames[first].SignalTrampoline, frames[first].ReturnAddress = true, false
 	}
 	for _, f := range frames[first:] {
 		if strings.HasPrefix(f.Function, "__libc_start") {

@@ -76,9 +76,14 @@ func beginGo(s start) (parser, int) {
 	}
 	m := goHeader.FindStringSubmatch(s.text[at[0]:])
 	p := &goPanic{Report: newReport(events.Kind_KIND_CRASH, "Go", Ending), emit: s.emit}
+	earlier, _ := s.previous.(*goPanic)
 	switch {
+	case m[1] == "" && earlier != nil && earlier.isSure() && earlier.stack == nil:
+		return nil, 0 // other output, between a signal and its stack
 	case m[1] != "":
 		p.Cause, p.Message, p.inMessage, p.panicked = events.Cause_CAUSE_PANIC, m[2], true, true
+		// A value that ends in a newline puts a blank line between two nested panics.
+		p.again = earlier != nil && earlier.panicked && earlier.stack == nil
 	case m[3] == "stack overflow":
 		p.Cause = events.Cause_CAUSE_STACK_OVERFLOW
 	case m[3] != "":
@@ -92,7 +97,7 @@ func beginGo(s start) (parser, int) {
 func (p *goPanic) take(l line) (taken, last bool) {
 	text := l.text
 	if strings.HasSuffix(text, ":") {
-		if m := goroutine.FindStringSubmatch(text); m != nil && !p.needsPC {
+		if m := goroutine.FindStringSubmatch(text); m != nil && !p.needsPC && (p.stack != nil || p.mayComeFirst(m[1], m[2])) {
 			p.inMessage, p.call = false, nil
 			p.stack = &events.Stack{Thread: &events.Thread{Label: m[1]}, SelfPrinted: true}
 			if m[1] != "goroutine 0" && !p.otherThreads { // the scheduler's
@@ -126,6 +131,12 @@ func (p *goPanic) take(l line) (taken, last bool) {
 		return !strings.Contains(text, "panic: ") && p.goFrames.take(text, p.stack), false
 	}
 	return true, false
+}
+
+// mayComeFirst keeps a line that looks like a beginning from taking the later goroutines of another report.
+func (p *goPanic) mayComeFirst(label, state string) bool {
+	return strings.HasPrefix(state, "running") || strings.HasPrefix(state, "syscall") || p.Signal != nil && !p.panicked ||
+		!p.panicked && (label == "goroutine 0" || label == "goroutine 1")
 }
 
 func (p *goPanic) takePreamble(text string) bool {
@@ -170,6 +181,8 @@ func (p *goPanic) pass(l line, quiet int) bool {
 	p.again = p.again || p.stack == nil && strings.Contains(l.text, "[recovered")
 	return p.stack != nil || quiet < maxGoPreamble || strings.Contains(l.text, "runtime")
 }
+
+func (p *goPanic) isSure() bool { return p.stack != nil || p.Signal != nil && !p.needsPC }
 
 func (p *goPanic) expectsMore() bool { return false }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -73,7 +74,7 @@ func beginKernel(s start) (parser, int) {
 		name := threadName(before)
 		p.notePageFault(hex(m[2]), hex(m[3]), hex(m[4]), hex(m[5]))
 		p.notePlace(name, m[1], hex(m[3]), m[6:])
-		return p, len(before) - len(name)
+		return p, p.identify(s.text, len(before)-len(name))
 	}
 	m := trap.FindStringSubmatch(s.text)
 	if m == nil {
@@ -85,7 +86,17 @@ func beginKernel(s start) (parser, int) {
 	}
 	p.notePlace(m[1], m[2], hex(m[4]), m[5:])
 	p.Stacks[0].Frames[0].ReturnAddress = known.signal == unix.SIGTRAP // int3 has already run
-	return p, strings.Index(s.text, m[0])
+	return p, p.identify(s.text, strings.Index(s.text, m[0]))
+}
+
+var kernelTime = regexp.MustCompile(`\d\.\d{6}|\d:\d\d:\d\d`)
+
+// identify lets a line with a time stand for itself, as the kernel's log loses its beginning. It returns at.
+func (p *kernelLine) identify(text string, at int) int {
+	if kernelTime.MatchString(text[:at]) {
+		p.Key = wire.Digest(text)
+	}
+	return at
 }
 
 // A name may hold spaces, but a prefix ends in a digit or a sign.
@@ -148,5 +159,6 @@ func (p *kernelLine) take(l line) (taken, last bool) {
 }
 
 func (p *kernelLine) pass(_ line, quiet int) bool { return quiet < 3 }
+func (p *kernelLine) isSure() bool                { return true }
 func (p *kernelLine) expectsMore() bool           { return false }
 func (p *kernelLine) finish()                     { p.emit(p.Report) }

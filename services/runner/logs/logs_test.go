@@ -171,6 +171,20 @@ func TestLookalikesAreNoReports(t *testing.T) {
 	}
 }
 
+func TestMessageThatLooksLikeAReport(t *testing.T) {
+	rust := strings.Replace(samples(t)["rust"], "called `Result", "worker panic: boom `Result", 1)
+	if r := scan(rust); len(r) != 1 || outline(r[0]) != "crash PANIC @unwraps::bug_unwrap:4" || !strings.HasPrefix(r[0].Message, "worker panic") {
+		t.Error(r)
+	}
+	const nested = "panic: bad\n\t\n\tpanic: worse\n\ngoroutine 1 [running]:\nmain.main.func1()\n\t/a.go:3 +0x1\npanic({0x1?, 0x2?})\n\t/go/src/runtime/panic.go:8 +0x1\nmain.main()\n\t/a.go:5 +0x1\n"
+	if r := scan(nested); len(r) != 1 {
+		t.Error(r)
+	}
+	if r := scan("fatal error: error in backend: no room\n" + samples(t)["llvm"]); len(r) != 1 || r[0].Cause != events.Cause_CAUSE_FATAL_ERROR {
+		t.Error(r)
+	}
+}
+
 func TestLimits(t *testing.T) {
 	const header = "==1==ERROR: AddressSanitizer: heap-use-after-free on address 0x1\n"
 	var deep strings.Builder

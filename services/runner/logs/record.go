@@ -21,7 +21,7 @@ type record struct {
 }
 
 // Terminals' control sequences, also as syslog spells them.
-var decoration = regexp.MustCompile(`(\x1b|#033)(\[[0-?]*[ -/]*[@-~]|\(B|\][^\a\x1b]*(\a|\x1b\\))|\x00+|\x{feff}`)
+var decoration = regexp.MustCompile(`(\x1b|#033)(\[[0-?]*[ -/]*[@-~]|\(B|\][^\a\x1b#]*(\a|\x1b\\))|\x00+|\x{feff}`)
 
 const noBreakSpace = "\u00a0"
 
@@ -142,10 +142,22 @@ func jsonRecord(raw []byte) (r record, whole, ok bool) {
 	if r.body, ok = field(raw, outputKeys); ok {
 		whole = bytes.HasSuffix(r.body, []byte(`\n`)) && isEscaped(r.body, len(r.body)-1)
 	} else if r.body, whole = field(raw, messageKeys); !whole {
-		return r, false, false
+		if r.body, whole = journalBytes(raw); !whole {
+			return r, false, false
+		}
+		r.quoted = false
 	}
 	r.stream, _ = field(raw, streamKeys)
 	return r, whole, true
+}
+
+// journalBytes reads a message as journalctl writes one that has control characters, such as colours: as an array of numbers.
+func journalBytes(raw []byte) ([]byte, bool) {
+	var entry struct {
+		Message []byte `json:"MESSAGE"`
+	}
+	ok := bytes.Contains(raw, messageKeys[0]) && json.Unmarshal(raw, &entry) == nil && entry.Message != nil
+	return entry.Message, ok
 }
 
 // field returns the content of the string under the first of the keys that an object has.

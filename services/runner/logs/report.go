@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -27,7 +28,7 @@ const (
 // printed paths, and their module IDs the printed build IDs. It has a time only if its lines do.
 type Report struct {
 	*events.Occurrence
-	// Key is the same whenever this text, or a longer one that begins with it, is scanned.
+	// Key is the same whenever the text up to the report's end is.
 	Key string
 	// Content is the same for each copy of the report, wherever it stands.
 	Content string
@@ -107,7 +108,7 @@ func (r *Report) complete() {
 		markInlined(s.Frames)
 		markLibc(s.Frames)
 		if s.SelfPrinted {
-			markTrampoline(s.Frames)
+			markTrampoline(s.Frames, r.Signal != nil)
 		}
 		for _, f := range slices.Backward(s.Frames) {
 			if r.Process.Executable == "" && f.Module != "" && !library.MatchString(f.Module) {
@@ -116,6 +117,16 @@ func (r *Report) complete() {
 		}
 	}
 	r.Program = cmp.Or(r.Program, r.Process.Executable[strings.LastIndexByte(r.Process.Executable, '/')+1:])
+}
+
+// identity tells a report from another that stands in the same place of another
+// log. With a process's ID its first frame is enough, so the rest may be yet to come.
+func (r *Report) identity() string {
+	if frames := wire.FaultingFrames(r.Occurrence); r.Process.Pid != 0 && len(frames) > 0 {
+		f := frames[0]
+		return fmt.Sprint(r.Stacks[0].GetAccess().GetAddress(), f.Function, f.Line, f.Address, f.RuntimeAddress)
+	}
+	return r.Content
 }
 
 // hex and decimal take what a pattern has matched. A number that is too large is of no use anyway.

@@ -118,6 +118,8 @@ func (p *rustPanic) pass(l line, quiet int) bool {
 	return p.stack != nil || quiet < 10*maxMessageLines
 }
 
+func (p *rustPanic) isSure() bool { return true }
+
 // Naming the frames of a large program takes seconds.
 func (p *rustPanic) expectsMore() bool { return p.stack != nil && p.next == 0 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stackyard/stackyard/internal/signals"
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -230,11 +231,26 @@ func (p *sanitizer) takeFrame(number int, f *events.Frame) bool {
 func (p *sanitizer) nextLeak(heading string) {
 	next := newReport(p.Kind, p.Tool, p.Role)
 	next.Process.Pid, next.Finding, next.Message = p.Process.Pid, leak, heading
-	if p.hasFrames() {
+	if p.hasFrames() && !p.isLibrarysLeak() {
 		p.emit(p.Report)
 	}
 	p.Report = next
 	p.begin(&events.Stack{Role: events.Role_ROLE_ALLOCATION})
+}
+
+var cxxLibrary = regexp.MustCompile(`lib(std)?c\+\+`)
+
+// isLibrarysLeak tells a block that is lost only because another is, and whose
+// stack ends inside the C++ library, for want of frame pointers. It leads to nobody's code.
+func (p *sanitizer) isLibrarysLeak() bool {
+	frames := wire.FaultingFrames(p.Occurrence)
+	if p.Finding != leak || !strings.HasPrefix(p.Message, "Indirect") || len(frames) == 0 {
+		return false
+	}
+	last := frames[len(frames)-1]
+	return cxxLibrary.MatchString(last.Module+last.File) && !slices.ContainsFunc(frames[1:], func(f *events.Frame) bool {
+		return !cxxLibrary.MatchString(f.Module+f.File) && !strings.Contains(f.File, "/include/c++/")
+	})
 }
 
 func (p *sanitizer) pass(l line, _ int) bool {
@@ -244,10 +260,14 @@ func (p *sanitizer) pass(l line, _ int) bool {
 	return true
 }
 
+func (p *sanitizer) isSure() bool {
+	return p.certain || p.next > 0 || len(p.Stacks) > 1 || len(p.Stacks) == 1 && p.Stacks[0].Role != 0
+}
+
 func (p *sanitizer) expectsMore() bool { return !p.endless }
 
 func (p *sanitizer) finish() {
-	if !p.certain && !p.hasFrames() {
+	if !p.certain && !p.hasFrames() || p.isLibrarysLeak() {
 		return
 	}
 	if !p.ended && !p.endless {

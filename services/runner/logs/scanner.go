@@ -55,6 +55,8 @@ type parser interface {
 	take(line) (taken, last bool)
 	// pass shows it a line that nothing took. It returns false if that ends the report.
 	pass(l line, quiet int) bool
+	// isSure says that this is a report, and not a line that looks like the first of one.
+	isSure() bool
 	// expectsMore says that the tool has yet to print something, however long it pauses.
 	expectsMore() bool
 	// finish emits what is left.
@@ -67,6 +69,8 @@ type start struct {
 	emit func(*Report)
 	// earlier returns the lines between the last report and this one, the latest last.
 	earlier func() []string
+	// previous is the parser that has just refused the line, or nil.
+	previous parser
 }
 
 // A format returns a parser if the line begins a report, and where in the line that begins.
@@ -81,6 +85,7 @@ type openReport struct {
 	time        time.Time
 	size, quiet int
 	emitted     int
+	confirmed   bool
 }
 
 // Scanner is an io.Writer that finds reports in what is written to it, in constant memory.
@@ -158,13 +163,9 @@ func (s *Scanner) scanLine(raw []byte) {
 
 func (s *Scanner) scanRecord(r record) {
 	if formats := triggered(r.body); formats != 0 || len(s.open) > 0 {
-		before := s.Progress()
 		// A record may hold a whole report.
 		for text := range strings.SplitSeq(r.text(), "\n") {
 			s.dispatch(r, strings.TrimRight(text, "\r \t"), formats)
-		}
-		if s.Progress() != before {
-			s.free = s.lines + 1
 		}
 	}
 	s.recent[s.lines%lookBack].remember(r)
@@ -172,38 +173,60 @@ func (s *Scanner) scanRecord(r record) {
 }
 
 func (s *Scanner) dispatch(r record, text string, formats formatSet) {
-	o := s.route(string(r.stream), text)
-	var l line
-	if o != nil {
-		l = o.prefix.strip(text)
+	candidates := s.route(string(r.stream), text)
+	for _, o := range candidates {
+		l := o.prefix.strip(text)
 		if taken, last := o.take(l); taken {
-			if o.size, o.quiet, s.taken = o.size+len(l.text), 0, s.taken+1; last || o.size > maxReportSize {
+			s.taken, o.size, o.quiet = s.taken+1, o.size+len(l.text), 0
+			if s.confirm(o); last || o.size > maxReportSize {
 				s.close(o)
 			}
 			s.age(o)
 			return
 		}
 	}
-	if !s.begin(r, text, formats) && o != nil && !o.pass(l, o.quiet) {
-		s.close(o)
+	var previous parser
+	if len(candidates) > 0 {
+		previous = candidates[0].parser
+	}
+	s.begin(r, text, formats, previous)
+	for _, o := range candidates {
+		if slices.Contains(s.open, o) && !o.pass(o.prefix.strip(text), o.quiet) {
+			s.close(o)
+		}
 	}
 	s.age(nil)
 }
 
-// route returns the report that a line may belong to: the one of its source, else the latest.
-func (s *Scanner) route(stream, text string) (latest *openReport) {
-	for _, o := range slices.Backward(s.open) {
-		if o.stream != stream {
-			continue
-		}
-		if len(s.open) == 1 || o.prefix.isSourceOf(text) {
-			return o
-		}
-		if latest == nil {
-			latest = o
+// route returns the reports that a line may belong to, the latest first: those
+// of its source, or else any. One that may be no report hides none before it.
+func (s *Scanner) route(stream, text string) (candidates []*openReport) {
+	for _, ofSource := range []bool{true, false} {
+		for _, o := range slices.Backward(s.open) {
+			if o.stream == stream && !slices.Contains(candidates, o) && (!ofSource || len(s.open) == 1 || o.prefix.isSourceOf(text)) {
+				if candidates = append(candidates, o); o.isSure() {
+					return candidates
+				}
+			}
 		}
 	}
-	return latest
+	return candidates
+}
+
+// confirm ends the earlier reports of a source once this one is sure, as a source prints one at a time.
+func (s *Scanner) confirm(o *openReport) {
+	if !o.isSure() {
+		return
+	}
+	if s.free = s.lines + 1; o.confirmed {
+		return
+	}
+	o.confirmed = true
+	for _, other := range slices.Clone(s.open[:slices.Index(s.open, o)]) {
+		if other.stream == o.stream && other.prefix.source == o.prefix.source {
+			s.close(other)
+		}
+	}
 }
 
 // age counts a line as other output for all reports but one.
@@ -217,30 +240,27 @@ func (s *Scanner) age(but *openReport) {
 	}
 }
 
-func (s *Scanner) begin(r record, text string, formats formatSet) bool {
-	if formats == 0 {
-		return false
-	}
-	o := &openReport{}
+func (s *Scanner) begin(r record, text string, formats formatSet, previous parser) {
 	for format := range formats.all() {
-		p, at := format(start{text, func(report *Report) { s.emit(o, report) }, func() []string { return s.earlier(r.stream) }})
+		o := &openReport{}
+		p, at := format(start{text, func(report *Report) { s.emit(o, report) }, func() []string { return s.earlier(r.stream) }, previous})
 		if p == nil {
 			continue
 		}
-		*o = openReport{parser: p, stream: string(r.stream), prefix: newPrefix(text[:at]), digest: s.digest.Sum64(), time: timeIn(text[:at], r.stamp())}
-		// One source prints one report at a time.
+		s.begun++ // which tells apart those that one record begins
+		*o = openReport{parser: p, stream: string(r.stream), prefix: newPrefix(text[:at]), digest: s.digest.Sum64() + s.begun, time: timeIn(text[:at], r.stamp())}
+		// Lines that only look like a beginning may be many. The latest of them stands for all.
 		if i := slices.IndexFunc(s.open, func(other *openReport) bool {
-			return other.stream == o.stream && other.prefix.source == o.prefix.source
+			return !other.isSure() && !p.isSure() && other.stream == o.stream && other.prefix.source == o.prefix.source
 		}); i >= 0 {
 			s.close(s.open[i])
 		} else if len(s.open) == maxOpen {
-			s.close(s.open[0])
+			s.close(s.open[max(0, slices.IndexFunc(s.open, func(other *openReport) bool { return !other.isSure() }))])
 		}
-		s.open, s.begun = append(s.open, o), s.begun+1
-		o.digest += s.begun // a record may begin several
-		return true
+		s.open = append(s.open, o)
+		s.confirm(o)
+		return
 	}
-	return false
 }
 
 func (s *Scanner) earlier(stream []byte) (lines []string) {
@@ -258,7 +278,9 @@ func (s *Scanner) emit(o *openReport, r *Report) {
 	}
 	r.complete()
 	r.Content = wire.Digest(string(wire.Marshal(r.Occurrence)))
-	r.Key = wire.Digest(strconv.FormatUint(o.digest, 16), strconv.Itoa(o.emitted), r.Content)
+	if r.Key == "" {
+		r.Key = wire.Digest(strconv.FormatUint(o.digest, 16), strconv.Itoa(o.emitted), r.identity())
+	}
 	if o.emitted, o.size = o.emitted+1, 0; !o.time.IsZero() {
 		r.Time = timestamppb.New(o.time)
 	}
@@ -275,6 +297,9 @@ func (s *Scanner) Begun() uint64 { return s.begun }
 
 // Progress counts the lines that belonged to a report.
 func (s *Scanner) Progress() uint64 { return s.begun + s.taken }
+
+// InReport reports whether one has begun and not ended.
+func (s *Scanner) InReport() bool { return len(s.open) > 0 }
 
 // Pause ends the reports that have no last line, for a writer that has fallen silent.
 func (s *Scanner) Pause() {

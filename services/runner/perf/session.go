@@ -149,6 +149,8 @@ func (s *Session) sampleAttr() unix.PerfEventAttr {
 	attr.Sample_type |= unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
 	if attr.Bits |= unix.PerfBitExcludeIdle; s.NoKernel == nil {
 		attr.Bits &^= unix.PerfBitExcludeKernel
+	} else {
+		attr.Bits |= unix.PerfBitExcludeCallchainKernel // which some kernels ask for apart
 	}
 	if !s.old {
 		attr.Read_format = unix.PERF_FORMAT_LOST

@@ -95,3 +95,10 @@ func (t ID) OpenInRoot(path string) (*os.File, error) {
 	defer found.Close()
 	return objfile.OpenRegular(fmt.Sprintf("/proc/self/fd/%d", fd))
 }
+
+// Written returns how many bytes the thread has written, to whatever.
+func (t ID) Written() (n uint64, known bool) {
+	text, _ := os.ReadFile(t.Path(fmt.Sprintf("task/%d/io", t)))
+	_, err := fmt.Sscanf(string(text), "rchar: %d\nwchar: %d", &n, &n)
+	return n, err == nil
+}

@@ -11,7 +11,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -77,8 +79,8 @@ type Tap struct {
 
 // Watcher is called for one thread at a time, while that waits.
 type Watcher interface {
-	// Wrote gets a write in pieces.
-	Wrote(thread procfs.ID, text []byte)
+	// Wrote gets a write in pieces. If one matters, it does not get those bytes again when the write is retried.
+	Wrote(thread procfs.ID, text []byte) (matters bool)
 	// Aborting may let the thread proceed before it returns.
 	Aborting(thread procfs.ID, proceed func())
 }
@@ -100,12 +102,12 @@ func Install(w Watcher) (*Tap, error) {
 	t := &Tap{listener: listener, stop: stop, stopped: make(chan struct{})}
 	go func() {
 		defer close(t.stopped)
-		buffer := make([]byte, chunkSize)
+		buffer, retries := make([]byte, chunkSize), retries{}
 		t.serve(func(n *notification) {
 			if n.call == unix.SYS_TGKILL {
 				w.Aborting(procfs.ID(n.thread), func() { t.answer(n) })
 			} else {
-				n.read(buffer, w.Wrote)
+				retries.pass(procfs.ID(n.thread), n.pieces(buffer), w)
 			}
 		})
 	}()
@@ -160,8 +162,8 @@ func (t *Tap) answer(n *notification) {
 	t.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}))
 }
 
-// read passes over what it cannot read: the write then fails too, or the process is undumpable.
-func (n *notification) read(buffer []byte, wrote func(procfs.ID, []byte)) {
+// pieces passes over what it cannot read: the write then fails too, or the process is undumpable.
+func (n *notification) pieces(buffer []byte) iter.Seq[[]byte] {
 	readAt := func(address uint64, into []byte) []byte {
 		local := unix.Iovec{Base: unsafe.SliceData(into), Len: uint64(len(into))}
 		count, _ := unix.ProcessVMReadv(int(n.thread), []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)
@@ -172,14 +174,15 @@ func (n *notification) read(buffer []byte, wrote func(procfs.ID, []byte)) {
 		vectors = make([]uint64, 2*min(n.args[2], maxVectors))
 		_, _ = binary.Decode(readAt(n.args[1], buffer[:8*len(vectors)]), binary.LittleEndian, vectors)
 	}
-	for ; len(vectors) > 0; vectors = vectors[2:] {
-		for address, left := vectors[0], min(vectors[1], maxWrite); left > 0; {
-			text := readAt(address, buffer[:min(left, chunkSize)])
-			if len(text) == 0 {
-				return
+	return func(yield func([]byte) bool) {
+		for vector := range slices.Chunk(vectors, 2) {
+			for address, left := vector[0], min(vector[1], maxWrite); left > 0; {
+				text := readAt(address, buffer[:min(left, chunkSize)])
+				if len(text) == 0 || !yield(text) {
+					return
+				}
+				address, left = address+uint64(len(text)), left-uint64(len(text))
 			}
-			wrote(procfs.ID(n.thread), text)
-			address, left = address+uint64(len(text)), left-uint64(len(text))
 		}
 	}
 }

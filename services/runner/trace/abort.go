@@ -20,7 +20,7 @@ const maxStopDelay = 5 * time.Second
 func CatchAbort(thread procfs.ID, proceed func(), ended func(End)) {
 	id := threadID(thread)
 	status := id.status()
-	if (status.Blocked | status.Caught | status.Ignored).Has(unix.SIGABRT) {
+	if (status.Caught | status.Ignored).Has(unix.SIGABRT) {
 		return
 	}
 	// The end of this thread lets the tracee go.

@@ -1,0 +1,202 @@
+package e2e
+
+import (
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/calltree"
+	"github.com/stackyard/stackyard/internal/testprog"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+// cpuOf returns the time that a running process's threads have had.
+func cpuOf(b *testing.B, pid int) (total time.Duration) {
+	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+	for _, path := range paths {
+		var ns time.Duration
+		text, _ := os.ReadFile(path)
+		_, err := fmt.Sscan(string(text), &ns)
+		check(b, err)
+		total += ns
+	}
+	return total
+}
+
+func peakMB(b *testing.B, pid int) (kilobytes int) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	check(b, err)
+	_, after, _ := strings.Cut(string(text), "VmHWM:")
+	_, err = fmt.Sscan(after, &kilobytes)
+	check(b, err)
+	return kilobytes / 1024
+}
+
+func BenchmarkProfileAgainstPerf(b *testing.B) {
+	const busy = 10 * time.Second
+	y, data, runs := newYard(b), filepath.Join(b.TempDir(), "perf.data"), 0
+	python := []string{debianPython(b), testprog.Source("programs/busy.py"), fmt.Sprint(busy.Seconds())}
+	// The program stops at a fixed CPU time, so all beyond that is the profiler's own.
+	own := func(record, fold []string) cost {
+		first, second := measure(b, y.wrapped(record[0], append(record[1:], python...)...), os.DevNull, 0), measure(b, y.wrapped(fold[0], fold[1:]...), os.DevNull, 0)
+		return cost{first.wall + second.wall - busy, first.cpu + second.cpu - busy, max(first.peakMB, second.peakMB)}
+	}
+	ours := func() cost {
+		runs++
+		service := fmt.Sprint("--service=run", runs)
+		return own([]string{y.binary, "run", "--profile", "--hz", "999", service, "--"}, []string{y.binary, "profile", service, "--format", "folded"})
+	}
+	ours()
+	perf := testprog.Tool(b, "perf")
+	compare("python3.11 at 999 Hz, beyond its own 10 s", 3,
+		contender{"perf record + script", func() cost {
+			return own([]string{perf, "record", "-N", "-F", "999", "--call-graph", "dwarf", "-o", data, "--"}, []string{perf, "script", "--inline", "-i", data})
+		}},
+		contender{"stackyard run + profile", ours},
+	)
+	p := y.profile("--service", fmt.Sprint("run", runs))
+	fmt.Printf("%d samples, %d truncated, %d lost\n", p.Samples, p.Quality.Truncated, p.Quality.Lost)
+}
+
+func BenchmarkNodeRunner(b *testing.B) {
+	var script strings.Builder
+	for _, command := range []string{
+		debianPython(b) + " " + testprog.Source("programs/busy.py") + " 9999", "xz -0", "gzip", "zstd -9", "lz4 -9", "sha256sum", "md5sum", "base64", "od", "tr a b", "sed s/a/b/g",
+		"grep -acE '(a|b).*c$'", "wc -w", "awk '{ n += NF }'", "perl -ne 'y/a//'", "bash -c 'while :; do :; done'", "dash -c 'while :; do :; done'",
+		testprog.Compile(b, "go", "programs/busy.go", "-ldflags=-s -w") + " 99999999", "gdb -batch -ex 'python while True: pass'",
+		"sh -c 'while :; do g++ -O2 -S -o /dev/null " + testprog.Source("programs/ledger.cc") + "; done'",
+	} {
+		// At a low priority, so that the runner gets its turn as it does on a node that is not overloaded a hundredfold.
+		fmt.Fprintf(&script, "for i in $(seq 10); do nice -n 19 %s </dev/urandom >/dev/null & done\n", command)
+	}
+	y := newYard(b)
+	_, endpoint := y.up()
+	load := start(b, y.wrapped("sh", "-c", "sleep 2\n"+script.String()+"wait"))
+	runner := start(b, y.command("serve", "runner", "--nats", endpoint.Url, "--creds", endpoint.Credentials, "--pid", fmt.Sprint(load.Process.Pid)))
+	const warmUp, span = 40 * time.Second, time.Minute
+	time.Sleep(warmUp)
+	first := cpuOf(b, runner.Process.Pid)
+	time.Sleep(span)
+	used := cpuOf(b, runner.Process.Pid) - first
+	p := y.profile("--since", span.String())
+	fmt.Printf("\nserve runner at 19 Hz, 200 processes: %.2f%% of each busy core (%.0f s busy on %d cores), %.2f s in its first %v, peak %d MB; %d samples, %d truncated, %d lost\n",
+		100*used.Seconds()/(p.CpuSeconds+p.Quality.UnsampledSeconds), p.CpuSeconds+p.Quality.UnsampledSeconds, runtime.NumCPU(), first.Seconds(), warmUp, peakMB(b, runner.Process.Pid),
+		p.Samples, p.Quality.Truncated, p.Quality.Lost)
+}
+
+// recordedStacks returns a sample's stack for each that the sample log holds.
+func recordedStacks(b *testing.B, conn *bus.Conn) (tree *calltree.Builder, stacks []calltree.Node) {
+	stream, err := conn.JS.Stream(b.Context(), bus.Partition(0).SampleStream())
+	check(b, err)
+	tree = calltree.NewBuilder(nil)
+	for sequence := range stream.CachedInfo().State.LastSeq {
+		msg, err := stream.GetMsg(b.Context(), sequence+1)
+		check(b, err)
+		batch := &wire.SampleBatch{}
+		if check(b, proto.Unmarshal(msg.Data, batch)); batch.Id == "" {
+			continue
+		}
+		graft := tree.Graft(calltree.Tree{CallTree: batch.Tree})
+		for _, s := range batch.Series {
+			for n, count := range calltree.Counts(s.Counts) {
+				for range count {
+					stacks = append(stacks, graft.Node(n))
+				}
+			}
+		}
+	}
+	return tree, stacks
+}
+
+func connect(b *testing.B, endpoint *events.Endpoint) *bus.Conn {
+	login, err := events.Credentials(endpoint.Credentials)
+	check(b, err)
+	nc, err := nats.Connect(endpoint.Url, login)
+	check(b, err)
+	b.Cleanup(nc.Close)
+	conn, err := bus.Open(b.Context(), nc)
+	check(b, err)
+	return conn
+}
+
+func sizeOf(dir string) (size int64) {
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, _ error) error {
+		if info, err := entry.Info(); err == nil && !strings.HasSuffix(entry.Name(), ".log") { // Pebble's log is used again, and does not grow
+			size += info.Size()
+		}
+		return nil
+	})
+	return size
+}
+
+func BenchmarkAggregator(b *testing.B) {
+	y := newYard(b)
+	up, endpoint := y.up()
+	conn := connect(b, endpoint)
+	y.sample("python", 999, debianPython(b), testprog.Source("programs/busy.py"), "30")
+	y.sample("cc1plus", 999, "sh", "-c", `for level in 0 1 2 3 s g; do for std in 17 20 23; do for source in "$@"; do g++ -g -O$level -std=c++$std -S -o /dev/null $source; done; done; done`,
+		"sh", testprog.Source("programs/ledger.cc"), testprog.Source("corpus/bugs.cc"))
+	y.profile() // which builds the indexes
+	tree, stacks := recordedStacks(b, conn)
+	random := rand.New(rand.NewPCG(1, 2))
+	random.Shuffle(len(stacks), func(i, j int) { stacks[i], stacks[j] = stacks[j], stacks[i] })
+
+	// A batch is five seconds of a node with two busy cores at 19 Hz. These are used in turn.
+	const perBatch, nodes = 190, 100
+	var bodies []*wire.SampleBatch
+	for ; len(stacks) >= perBatch; stacks = stacks[perBatch:] {
+		part := calltree.NewBuilder(nil)
+		graft := part.Graft(tree.Tree)
+		var counter calltree.Counter
+		for _, n := range stacks[:perBatch] {
+			counter.Add(graft.Node(n), 1)
+		}
+		bodies = append(bodies, &wire.SampleBatch{Tree: part.CallTree, Series: []*wire.Series{{Counts: counter.Pack()}}})
+	}
+	send := func(conn *bus.Conn, server int, service string, batches int) {
+		begin, before := time.Now().Add(-65*time.Minute), cpuOf(b, server)
+		for i := range batches {
+			batch, at := bodies[i%len(bodies)], begin.Add(time.Duration(i/nodes)*5*time.Second).UnixMilli()
+			batch.Id, batch.Series[0].First, batch.Series[0].Last = fmt.Sprint(service, i), at, at+5000
+			batch.Series[0].Tags = wire.Marshal(&wire.Tags{Origin: &events.Origin{Service: service, Node: fmt.Sprint(i % nodes)}, Process: "p", Thread: "p", PeriodNanoseconds: 1e9 / 19})
+			_, err := conn.JS.PublishAsync(bus.Partition(0).SampleSubject(), wire.Marshal(batch))
+			if check(b, err); i%500 == 499 {
+				<-conn.JS.PublishAsyncComplete()
+			}
+		}
+		<-conn.JS.PublishAsyncComplete()
+		check(b, conn.Ask(b.Context(), bus.Partition(0).ProfileSubject(), &wire.ProfileQuery{Until: 1}, &wire.ProfilePart{}))
+		fmt.Printf("%s: %d samples, folded at %.0f for each CPU-second of the whole `up` process\n", service, batches*perBatch, float64(batches*perBatch)/(cpuOf(b, server)-before).Seconds())
+	}
+	fmt.Printf("\n%d recorded samples in a tree of %d calls; a batch has %d bytes\n", len(bodies)*perBatch, tree.Len(), proto.Size(bodies[0]))
+	empty := newYard(b)
+	emptyUp, emptyEndpoint := empty.up()
+	send(connect(b, emptyEndpoint), emptyUp.Process.Pid, "every stack new", len(bodies))
+	spans := map[string]int{"six minutes": 72 * nodes, "an hour": 720 * nodes}
+	for _, service := range []string{"six minutes", "an hour"} {
+		send(conn, up.Process.Pid, service, spans[service])
+	}
+	// The reports of all those windows must be out of the way.
+	watch := y.watch("--kind", "profile", "--service", "an hour")
+	eventually(b, "the windows' reports", func() bool { return strings.Count(watch.stdout.String(), "\n") >= 60 })
+	var contenders []contender
+	for _, service := range []string{"six minutes", "an hour"} {
+		if got := y.profile("--service", service).Samples; int(got) != spans[service]*perBatch {
+			b.Errorf("%s has %d samples", service, got)
+		}
+		contenders = append(contenders, contender{service, func() cost { return measure(b, y.command("profile", "--service", service), os.DevNull, 0) }})
+	}
+	compare("a top of 100 nodes", 5, contenders...)
+	fmt.Printf("%.2f bytes stored for each sample\n", float64(sizeOf(filepath.Join(y.dir, "aggregator")))/float64(792*nodes*perBatch))
+}

@@ -1,0 +1,187 @@
+package aggregator
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/calltree"
+	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/internal/profile"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/testbus"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+type fataler interface{ Fatal(...any) }
+
+func openStore(t testing.TB) *store.DB {
+	db, err := store.Open(t.TempDir(), formatVersion, testbus.Log)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+// journal applies entries to a batch of a real store, at times of the test's choosing.
+type journal struct {
+	*folder
+	tx fold.Tx
+}
+
+func newFolder(l limits) *folder {
+	return &folder{limits: l, reporterOf: func(string) bus.Partition { return 0 }}
+}
+
+// inJournal leaves the store as it was.
+func inJournal(t fataler, db *store.DB, l limits, use func(*journal)) {
+	if err := db.Update(false, func(b *store.Batch) {
+		defer b.Discard()
+		use(&journal{newFolder(l), fold.Tx{Batch: b, Time: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}})
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (j *journal) log(after time.Duration, batch *wire.SampleBatch) {
+	j.tx = fold.Tx{Batch: j.tx.Batch, Sequence: j.tx.Sequence + 1, Time: j.tx.Time.Add(after)}
+	j.apply(&j.tx, wire.Marshal(batch))
+}
+
+func (j *journal) pass(d time.Duration) {
+	for j.log(d, &wire.SampleBatch{}); j.limits.isDue(&j.tx.Reader, j.tx.Time); {
+		j.log(0, &wire.SampleBatch{})
+	}
+}
+
+// batchOf takes folded stacks.
+func batchOf(id string, origin *events.Origin, at time.Time, stacks map[string]uint64) *wire.SampleBatch {
+	tree := calltree.NewBuilder(nil)
+	var counter calltree.Counter
+	for stack, count := range stacks {
+		var n calltree.Node
+		for name := range strings.SplitSeq(stack, ";") {
+			n = tree.Call(n, tree.Place(tree.Code("", calltree.JIT, name), 0, 0))
+		}
+		counter.Add(n, count)
+	}
+	return &wire.SampleBatch{Id: id, Tree: tree.CallTree, Series: []*wire.Series{{
+		Tags: wire.Marshal(&wire.Tags{Origin: origin, PeriodNanoseconds: 1e7}), Counts: counter.Pack(), First: at.UnixMilli(), Last: at.UnixMilli(),
+	}}}
+}
+
+func (j *journal) query(t fataler, q *wire.ProfileQuery) map[string]uint64 {
+	part := selectSamples(&j.tx.Reader, q)
+	for range part.Tree.Codes {
+		part.Names = append(part.Names, &wire.Names{})
+	}
+	var p profile.Profile
+	var folded strings.Builder
+	if err := p.Add(part); err != nil || p.WriteFolded(&folded, nil) != nil {
+		t.Fatal(err)
+	}
+	stacks := map[string]uint64{}
+	for line := range strings.Lines(folded.String()) {
+		var stack string
+		var count uint64
+		_, _ = fmt.Sscan(line, &stack, &count)
+		stacks[stack] = count
+	}
+	return stacks
+}
+
+func TestEachSampleCountsOnceThroughRollUpsAndRestarts(t *testing.T) {
+	db, small := openStore(t), defaultLimits
+	small.treeNodes = 12
+	someStacks := rapid.MapOfN(rapid.StringMatching(`[a-c](;[a-c]){0,3}`), rapid.Uint64Range(1, 300), 1, 5)
+	rapid.Check(t, func(t *rapid.T) {
+		inJournal(t, db, small, func(j *journal) {
+			var sent []*wire.SampleBatch
+			want := map[string]map[string]uint64{"": {}, "a": {}, "a/b": {}}
+			for step := range rapid.IntRange(1, 30).Draw(t, "steps") {
+				switch choice := rapid.IntRange(0, 6).Draw(t, "choice"); {
+				case choice == 0:
+					j.pass(time.Duration(rapid.IntRange(1, 8).Draw(t, "hours")) * time.Hour)
+				case choice == 1:
+					j.folder = newFolder(small)
+				case choice == 2 && len(sent) > 0:
+					j.log(time.Second, rapid.SampledFrom(sent).Draw(t, "again"))
+				default:
+					service, stacks := rapid.SampledFrom([]string{"a", "a/b"}).Draw(t, "service"), someStacks.Draw(t, "stacks")
+					late := time.Duration(rapid.IntRange(0, 600).Draw(t, "minutes late")) * time.Minute
+					sent = append(sent, batchOf(fmt.Sprint(step), &events.Origin{Service: service, Node: fmt.Sprint(step % 2)}, j.tx.Time.Add(-late), stacks))
+					j.log(time.Second, sent[len(sent)-1])
+					for stack, count := range stacks {
+						want[service][stack] += count
+						want[""][stack] += count
+					}
+				}
+			}
+			for service, stacks := range want {
+				if diff := cmp.Diff(stacks, j.query(t, &wire.ProfileQuery{Origin: &events.Origin{Service: service}})); diff != "" {
+					t.Fatalf("service %q: %s", service, diff)
+				}
+			}
+			j.pass(small.age + 2*time.Hour)
+			for key := range j.tx.Scan("") {
+				if !strings.HasPrefix(key, "fold/") && strings.Contains(key, "/") || j.tx.Number(bytesKey) != 0 {
+					t.Fatalf("%s has not expired, or %d bytes", key, j.tx.Number(bytesKey))
+				}
+			}
+		})
+	})
+}
+
+func TestStoreStaysWithinItsSize(t *testing.T) {
+	small := defaultLimits
+	small.bytes, small.treeNodes = 4000, 20
+	inJournal(t, openStore(t), small, func(j *journal) {
+		for i := range 200 {
+			j.log(time.Hour, batchOf(fmt.Sprint(i), &events.Origin{Service: "s"}, j.tx.Time, map[string]uint64{fmt.Sprint("main;f", i): 1}))
+		}
+		j.pass(time.Minute)
+		kept := j.query(t, &wire.ProfileQuery{})
+		if j.tx.Number(bytesKey) > small.bytes || kept["main;f199"] != 1 || kept["main;f0"] != 0 || len(fold.Losses(&j.tx.Reader)) != 1 {
+			t.Error(j.tx.Number(bytesKey), kept, fold.Losses(&j.tx.Reader))
+		}
+	})
+}
+
+func TestStackIsStoredOnceAndSelectedByTime(t *testing.T) {
+	inJournal(t, openStore(t), defaultLimits, func(j *journal) {
+		begin, stacks := j.tx.Time, map[string]uint64{"a;b;c": 1, "a;b;d": 2}
+		for i := range 30 {
+			j.log(10*time.Second, batchOf(fmt.Sprint(i), &events.Origin{Service: "s"}, j.tx.Time, stacks))
+		}
+		got := j.query(t, &wire.ProfileQuery{Since: begin.Add(time.Minute).UnixMilli(), Until: begin.Add(2 * time.Minute).UnixMilli()})
+		if nodes := readTree(&j.tx.Reader, 1).Len(); nodes != 4 || got["a;b;d"] != 12 {
+			t.Error(nodes, got)
+		}
+		j.pass(time.Minute)
+		if closed := len(maps.Collect(j.tx.Scan("fold/outbox/"))); closed != 5 {
+			t.Errorf("%d windows closed", closed)
+		}
+	})
+}
+
+func FuzzBatch(f *testing.F) {
+	db := openStore(f)
+	f.Add(wire.Marshal(batchOf("1", &events.Origin{Service: "s", Release: "r"}, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), map[string]uint64{"a;b": 1, "a;c": 2})))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		inJournal(t, db, defaultLimits, func(j *journal) {
+			j.apply(&j.tx, data)
+			before := j.query(t, &wire.ProfileQuery{})
+			if j.pass(8 * time.Hour); j.tx.Number(bytesKey) > 0 && !maps.Equal(before, j.query(t, &wire.ProfileQuery{})) {
+				t.Fatal("rolling up changes the answer")
+			}
+		})
+	})
+}
