@@ -169,7 +169,7 @@ func BenchmarkAggregator(b *testing.B) {
 		for i := range batches {
 			batch, at := bodies[i%len(bodies)], begin.Add(time.Duration(i/nodes)*5*time.Second).UnixMilli()
 			batch.Id, batch.Series[0].First, batch.Series[0].Last = fmt.Sprint(service, i), at, at+5000
-			batch.Series[0].Tags = wire.Marshal(&wire.Tags{Origin: &events.Origin{Service: service, Node: fmt.Sprint(i % nodes)}, Process: "p", Thread: "p", PeriodNanoseconds: 1e9 / 19})
+			batch.Series[0].Tags = wire.Marshal(&wire.Tags{Origin: &events.Origin{Service: service, Node: fmt.Sprint(i % nodes)}, Process: "p", Thread: "p", PeriodNanoseconds: uint64(time.Second / 19)})
 			_, err := conn.JS.PublishAsync(bus.Partition(0).SampleSubject(), wire.Marshal(batch))
 			if check(b, err); i%500 == 499 {
 				<-conn.JS.PublishAsyncComplete()
