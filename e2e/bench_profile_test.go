@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -12,13 +14,16 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/calltree"
+	"github.com/stackyard/stackyard/internal/testbus"
 	"github.com/stackyard/stackyard/internal/testprog"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/aggregator"
 )
 
 // cpuOf returns the time that a running process's threads have had.
@@ -43,14 +48,28 @@ func peakMB(b *testing.B, pid int) (kilobytes int) {
 	return kilobytes / 1024
 }
 
+// orphansCPU waits for all children that are left.
+func orphansCPU() (total time.Duration) {
+	for {
+		var usage unix.Rusage
+		if _, err := unix.Wait4(-1, nil, 0, &usage); errors.Is(err, unix.ECHILD) {
+			return total
+		}
+		total += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+}
+
 func BenchmarkProfileAgainstPerf(b *testing.B) {
 	const busy = 10 * time.Second
 	y, data, runs := newYard(b), filepath.Join(b.TempDir(), "perf.data"), 0
 	python := []string{debianPython(b), testprog.Source("programs/busy.py"), fmt.Sprint(busy.Seconds())}
+	// perf script leaves its addr2line processes behind, which do most of its work.
+	check(b, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	defer func() { check(b, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)) }()
 	// The program stops at a fixed CPU time, so all beyond that is the profiler's own.
 	own := func(record, fold []string) cost {
 		first, second := measure(b, y.wrapped(record[0], append(record[1:], python...)...), os.DevNull, 0), measure(b, y.wrapped(fold[0], fold[1:]...), os.DevNull, 0)
-		return cost{first.wall + second.wall - busy, first.cpu + second.cpu - busy, max(first.peakMB, second.peakMB)}
+		return cost{first.wall + second.wall - busy, first.cpu + second.cpu + orphansCPU() - busy, max(first.peakMB, second.peakMB)}
 	}
 	ours := func() cost {
 		runs++
@@ -164,8 +183,8 @@ func BenchmarkAggregator(b *testing.B) {
 		}
 		bodies = append(bodies, &wire.SampleBatch{Tree: part.CallTree, Series: []*wire.Series{{Counts: counter.Pack()}}})
 	}
-	send := func(conn *bus.Conn, server int, service string, batches int) {
-		begin, before := time.Now().Add(-65*time.Minute), cpuOf(b, server)
+	send := func(conn *bus.Conn, service string, batches int) {
+		begin := time.Now().Add(-65 * time.Minute)
 		for i := range batches {
 			batch, at := bodies[i%len(bodies)], begin.Add(time.Duration(i/nodes)*5*time.Second).UnixMilli()
 			batch.Id, batch.Series[0].First, batch.Series[0].Last = fmt.Sprint(service, i), at, at+5000
@@ -176,16 +195,30 @@ func BenchmarkAggregator(b *testing.B) {
 			}
 		}
 		<-conn.JS.PublishAsyncComplete()
+	}
+	// rate waits until all is folded, and counts a process's CPU time from before.
+	rate := func(what string, conn *bus.Conn, batches, pid int, before time.Duration) {
 		check(b, conn.Ask(b.Context(), bus.Partition(0).ProfileSubject(), &wire.ProfileQuery{Until: 1}, &wire.ProfilePart{}))
-		fmt.Printf("%s: %d samples, folded at %.0f for each CPU-second of the whole `up` process\n", service, batches*perBatch, float64(batches*perBatch)/(cpuOf(b, server)-before).Seconds())
+		fmt.Printf("%s: %d samples, %.0f for each CPU-second\n", what, batches*perBatch, float64(batches*perBatch)/(cpuOf(b, pid)-before).Seconds())
 	}
 	fmt.Printf("\n%d recorded samples in a tree of %d calls; a batch has %d bytes\n", len(bodies)*perBatch, tree.Len(), proto.Size(bodies[0]))
-	empty := newYard(b)
-	emptyUp, emptyEndpoint := empty.up()
-	send(connect(b, emptyEndpoint), emptyUp.Process.Pid, "every stack new", len(bodies))
+	// Here the log is written first, so that only reading and folding it is measured.
+	for what, batches := range map[string]int{"the aggregator, each sample once": len(bodies), "the aggregator, six minutes": 72 * nodes} {
+		alone := testbus.Start(b)
+		send(alone, "s", batches)
+		runtime.GC()
+		before := cpuOf(b, os.Getpid())
+		stop := testbus.Go(b, func(ctx context.Context) error {
+			return aggregator.Run(ctx, aggregator.Config{Bus: alone, Dir: b.TempDir(), Log: testbus.Log})
+		})
+		rate(what, alone, batches, os.Getpid(), before)
+		stop()
+	}
 	spans := map[string]int{"six minutes": 72 * nodes, "an hour": 720 * nodes}
 	for _, service := range []string{"six minutes", "an hour"} {
-		send(conn, up.Process.Pid, service, spans[service])
+		before := cpuOf(b, up.Process.Pid)
+		send(conn, service, spans[service])
+		rate("all of `up`, "+service, conn, spans[service], up.Process.Pid, before)
 	}
 	// The reports of all those windows must be out of the way.
 	watch := y.watch("--kind", "profile", "--service", "an hour")

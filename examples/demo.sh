@@ -1,5 +1,5 @@
 #!/bin/sh
-# Crashes a few programs under Stackyard. `make demo` runs it from the repository's root.
+# Crashes and profiles a few programs under Stackyard. `make demo` runs it from the repository's root.
 set -eu
 rm -rf .demo
 mkdir .demo
@@ -32,6 +32,11 @@ printf '\nA data race, from a log that has no names:\n'
 g++ -g -O2 -pthread -fsanitize=thread testdata/corpus/races.cc -o .demo/sessions
 TSAN_OPTIONS=symbolize=0:exitcode=0 .demo/sessions heap_field 0 2>.demo/tests.log
 show 0 ./stackyard ingest .demo/tests.log
+
+printf '\nWhere the time goes, in a program without frame pointers:\n'
+gcc -g -O2 -pthread testdata/programs/shares.c -o .demo/planner
+show 0 ./stackyard run --profile --hz 499 -- .demo/planner 1000 1
+show 0 ./stackyard profile --limit 8
 
 show 0 ./stackyard issues list
 printf '\nFor more of an issue:  ./stackyard issues show --data-dir %s ID\n' "$STACKYARD_DATA_DIR"

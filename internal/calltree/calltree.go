@@ -69,38 +69,39 @@ func (t Tree) Check() error {
 // Builder adds to a tree what it does not have yet. Nothing ever changes its number.
 type Builder struct {
 	Tree
-	codes  map[codeKey]Code
-	places map[placeKey]Place
-	// nodes is by caller and place, in one word, for which Go's maps are fastest.
+	codes map[codeKey]Code
+	// Go's maps are fastest for keys of one word. So places has one for each code, and nodes is by nodeKey.
+	places []map[addr.ELF]Place
+	// nodes lacks those that directly follow their caller. That is most, as a new stack adds its calls in a row.
 	nodes map[uint64]Node
 	// textSize is the bytes of all names.
 	textSize int
 }
 
-type (
-	codeKey  struct{ id, module, function string }
-	placeKey struct {
-		address addr.ELF
-		code    uint64
-	}
-)
+type codeKey struct{ id, module, function string }
 
 // NewBuilder goes on with a tree, which it takes over, or begins one for nil.
 func NewBuilder(from *wire.CallTree) *Builder {
 	if from == nil {
 		from = &wire.CallTree{}
 	}
-	b := &Builder{Tree: Tree{from}, codes: map[codeKey]Code{}, places: make(map[placeKey]Place, len(from.PlaceCodes)), nodes: make(map[uint64]Node, len(from.NodePlaces))}
+	b := &Builder{Tree: Tree{from}, codes: map[codeKey]Code{}, nodes: make(map[uint64]Node, len(from.NodePlaces)/4)}
 	for i, c := range from.Codes {
-		b.codes[codeKey{c.ModuleId, c.Module, c.Function}], b.textSize = Code(i), b.textSize+len(c.ModuleId)+len(c.Module)+len(c.Function)
+		b.noteCode(codeKey{c.ModuleId, c.Module, c.Function}, Code(i))
 	}
 	for i, code := range from.PlaceCodes {
-		b.places[placeKey{addr.ELF(from.PlaceAddresses[i]), uint64(code)}] = Place(i)
+		b.places[code][addr.ELF(from.PlaceAddresses[i])] = Place(i)
 	}
 	for n := Node(1); n <= b.Len(); n++ {
-		b.nodes[nodeKey(b.Caller(n), b.PlaceOf(n))] = n
+		if b.Caller(n) != n-1 {
+			b.nodes[nodeKey(b.Caller(n), b.PlaceOf(n))] = n
+		}
 	}
 	return b
+}
+
+func (b *Builder) noteCode(key codeKey, code Code) {
+	b.codes[key], b.places, b.textSize = code, append(b.places, map[addr.ELF]Place{}), b.textSize+len(key.id)+len(key.module)+len(key.function)
 }
 
 func nodeKey(caller Node, p Place) uint64 { return uint64(caller)<<32 | uint64(p) }
@@ -115,23 +116,22 @@ func (b *Builder) Code(moduleID, module, function string) Code {
 	key := codeKey{moduleID, module, function}
 	code, known := b.codes[key]
 	if !known {
-		code, b.textSize = Code(len(b.Codes)), b.textSize+len(moduleID)+len(module)+len(function)
-		b.codes[key], b.Codes = code, append(b.Codes, &wire.Code{ModuleId: moduleID, Module: module, Function: function})
+		code, b.Codes = Code(len(b.Codes)), append(b.Codes, &wire.Code{ModuleId: moduleID, Module: module, Function: function})
+		b.noteCode(key, code)
 	}
 	return code
 }
 
 // Place returns the number of an address. function is where its function begins, or 0.
 func (b *Builder) Place(code Code, address, function addr.ELF) Place {
-	key := placeKey{address, uint64(code)}
-	place, known := b.places[key]
+	place, known := b.places[code][address]
 	if !known {
 		var offset uint32
 		if function != 0 && address-function < 1<<31 {
 			offset = uint32(address-function) + 1
 		}
 		place = Place(len(b.PlaceCodes))
-		b.places[key] = place
+		b.places[code][address] = place
 		b.PlaceCodes, b.PlaceAddresses, b.PlaceOffsets = append(b.PlaceCodes, uint32(code)), append(b.PlaceAddresses, uint64(address)), append(b.PlaceOffsets, offset)
 	}
 	return place
@@ -139,13 +139,17 @@ func (b *Builder) Place(code Code, address, function addr.ELF) Place {
 
 // Call returns the stack that goes on from a caller's, or begins for 0.
 func (b *Builder) Call(caller Node, p Place) Node {
-	key := nodeKey(caller, p)
-	n, known := b.nodes[key]
-	if !known {
-		n = b.Len() + 1
-		b.nodes[key], b.NodeCallers, b.NodePlaces = n, append(b.NodeCallers, uint32(n-caller)), append(b.NodePlaces, uint32(p))
+	if caller < b.Len() {
+		if b.NodeCallers[caller] == 1 && Place(b.NodePlaces[caller]) == p {
+			return caller + 1
+		}
+		if n, known := b.nodes[nodeKey(caller, p)]; known {
+			return n
+		}
+		b.nodes[nodeKey(caller, p)] = b.Len() + 1
 	}
-	return n
+	b.NodeCallers, b.NodePlaces = append(b.NodeCallers, uint32(b.Len()+1-caller)), append(b.NodePlaces, uint32(p))
+	return b.Len()
 }
 
 // Mark is how large a tree was.

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/wire"
@@ -35,6 +36,8 @@ func Open(dir string, version uint64, log *slog.Logger) (*DB, error) {
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,
 	}
+	// Each new event's ID is looked for, and not found.
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	err := db.unlessFatal(func() (err error) {
 		db.pebble, err = pebble.Open(dir, options)
 		return err

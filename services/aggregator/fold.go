@@ -30,6 +30,9 @@ type folder struct {
 	counter calltree.Counter
 }
 
+// maintainEvery spares most entries the search for work. What is due brings a tick anyway.
+const maintainEvery = 32
+
 // maxClockLead is how far a node's clock may be ahead. Later samples would never expire.
 const maxClockLead = time.Hour
 
@@ -40,7 +43,9 @@ func (f *folder) apply(tx *fold.Tx, data []byte) {
 	} else if batch.GetId() != "" {
 		f.add(tx, batch)
 	}
-	f.maintain(tx)
+	if batch.GetId() == "" || tx.Sequence%maintainEvery == 0 {
+		f.maintain(tx)
+	}
 }
 
 // taggedSeries is a series with its tags decoded.

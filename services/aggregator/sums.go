@@ -32,7 +32,7 @@ type sum struct {
 }
 
 // minWaiting makes each merge take in several times what it carries along.
-const minWaiting = 256 << 10
+const minWaiting = 1 << 20
 
 func newSums(counter *calltree.Counter, retag func([]byte) ([]byte, bool)) *sums {
 	return &sums{counter: counter, retag: retag, retagged: map[string]*string{}, byKey: map[sumKey]*sum{}}
