@@ -288,7 +288,7 @@ func ownCgroup(t testing.TB) string {
 		if _, err := os.Stat(root + "/cgroup.controllers"); err != nil || os.Geteuid() != 0 {
 			continue
 		}
-		if dir, err := os.MkdirTemp(root, "stackyard-test-"); err == nil {
+		if dir, err := os.MkdirTemp(root, "stackyard-test-"); err == nil { //nolint:usetesting // a cgroup is a directory of its own file system
 			t.Cleanup(func() { _ = os.Remove(dir) }) // its processes have been ended by then
 			return dir
 		}

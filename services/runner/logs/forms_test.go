@@ -70,7 +70,7 @@ var forms = map[string]func(string) string{
 	}),
 	"journalctl -o json": eachLine(func(_ int, line string) string { return `{"_PID" : "7", "MESSAGE" : ` + quote(line) + "}" }),
 	"journalctl -o json, in colour": eachLine(func(_ int, line string) string {
-		return `{"MESSAGE":` + strings.ReplaceAll(fmt.Sprint([]byte("\x1b[1m"+line)), " ", ",") + "}"
+		return `{"MESSAGE":` + strings.ReplaceAll(fmt.Sprintf("%d", []byte("\x1b[1m"+line)), " ", ",") + "}"
 	}),
 	"other output": eachLine(func(n int, line string) string {
 		// Nothing tells other output from a message's own lines.
