@@ -10,23 +10,23 @@ import (
 // MaxLength is the length of the longest instruction.
 const MaxLength = 15
 
-var (
-	endbr64    = []byte{0xf3, 0x0f, 0x1e, 0xfa}
-	vzeroupper = []byte{0xc5, 0xf8, 0x77}
-)
+var endbr64 = []byte{0xf3, 0x0f, 0x1e, 0xfa}
 
 // Decode returns the instruction that code begins with, if it is a known one.
-// It mends what x86asm gets wrong without an error: ENDBR64, which it returns
-// as a NOP, and VZEROUPPER, which x86asm makes too long.
+// x86asm gets some instructions wrong without an error, so its answer counts
+// only if it has the right length. ENDBR64 is returned as a NOP.
 func Decode(code []byte) (x86asm.Inst, bool) {
+	code = code[:Length(code)]
 	switch {
-	case bytes.HasPrefix(code, endbr64):
-		return x86asm.Inst{Op: x86asm.NOP, Len: len(endbr64)}, true
-	case bytes.HasPrefix(code, vzeroupper):
-		return x86asm.Inst{Op: x86asm.VZEROUPPER, Len: len(vzeroupper)}, true
+	case len(code) == 0:
+		return x86asm.Inst{}, false
+	case bytes.Equal(code, endbr64):
+		return x86asm.Inst{Op: x86asm.NOP, Len: len(code)}, true
+	case len(code) == 3 && code[0] == 0xc5 && code[2] == 0x77:
+		return x86asm.Inst{Op: [...]x86asm.Op{x86asm.VZEROUPPER, x86asm.VZEROALL}[code[1]>>2&1], Len: len(code)}, true
 	}
 	inst, err := x86asm.Decode(code, 64)
-	return inst, err == nil && inst.Op != 0
+	return inst, err == nil && inst.Op != 0 && inst.Len == len(code)
 }
 
 // Sigreturn is the code to which a signal handler returns: mov $15, %rax; syscall.
