@@ -60,15 +60,18 @@ func tallies(all []*events.Tally) map[string]uint64 {
 func TestRaceCorpusGivesFourIssues(t *testing.T) {
 	t.Parallel()
 	const script = `for race in $("$0" --list); do for route in 0 1 2; do for named in 0 1; do
-		TSAN_OPTIONS="symbolize=$named atexit_sleep_ms=0" "$0" $race $route; done; done; done`
+		TSAN_OPTIONS="symbolize=$named atexit_sleep_ms=0" "$0" $race $route 2>>"$1"; done; done; done`
 	run, ingest := newRaceYard(t), newYard(t)
 	for _, compiler := range []string{"g++", "clang++"} {
 		for _, level := range []string{"-O0", "-O2"} {
 			program := sanitized(t, compiler, "corpus/races.cc", "thread", level)
-			r := run.do("run", "--service", "races", "--", "sh", "-c", script, program)
+			log := writeFile(t, "log", "")
+			r := run.do("run", "--service", "races", "--", "sh", "-c", script, program, log)
+			printed, err := os.ReadFile(log)
+			check(t, err)
 			// The log holds Stackyard's own reports too, which must not count.
 			flags := map[string][]string{"g++": {"--binary", program}}[compiler]
-			if ingest.ok(slices.Concat([]string{"ingest", writeFile(t, "log", r.stderr)}, flags)...); compiler == "clang++" {
+			if ingest.ok(slices.Concat([]string{"ingest", writeFile(t, "log", r.stderr+string(printed)+r.stderr)}, flags)...); compiler == "clang++" {
 				ingest.ok("symbols", "upload", program)
 			}
 		}

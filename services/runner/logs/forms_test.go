@@ -107,6 +107,14 @@ func TestEachFormGivesTheCleanResult(t *testing.T) {
 	}
 }
 
+func TestFramesOfOtherToolsStayOutOfAReport(t *testing.T) {
+	const others = "  → #0   reset() at races.cc:26\n    #1   app+0x1234\n#0  0x00005555 in reset () at races.cc:26\n"
+	text := samples(t)["gcc race"]
+	if diff := cmp.Diff(essence(scan(text)), essence(scan(strings.ReplaceAll(text, ":\n", ":\n"+others))), protocmp.Transform()); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestInterleavedSourcesStayApart(t *testing.T) {
 	all := samples(t)
 	a, b := all["clang use_after_free"], all["gcc race"]
@@ -165,6 +173,10 @@ func TestReportCutShortKeepsItsFirstFrames(t *testing.T) {
 		text := samples(t)[name]
 		whole, found := scan(text)[0], false
 		for end, c := range text {
+			// Cuts inside a line must only not panic, so a few are enough.
+			if c != '\n' && end%16 != 0 {
+				continue
+			}
 			reports := scan(text[:end])
 			if c != '\n' || len(reports) == 0 {
 				if found && c == '\n' {

@@ -41,6 +41,10 @@ func parseFrame(text string) (number int, f *events.Frame) {
 	if m := framePlace.FindStringSubmatch(place); m != nil && !isUnknown(m[1]) {
 		f.File, f.Line, f.Column = m[1], uint32(decimal(m[2])), uint32(decimal(m[3]))
 	}
+	// gdb and Stackyard itself pad the number and put "at" before the file. Their lines may fall inside a report.
+	if strings.HasSuffix(function, " at") || at[4] < 0 && strings.HasPrefix(text[at[3]:], "  ") {
+		return 0, nil
+	}
 	if !isUnknown(function) {
 		f.Function = names.Demangle(function)
 	}
