@@ -3,7 +3,9 @@
 package names
 
 import (
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ianlancetaylor/demangle"
@@ -56,11 +58,35 @@ func demangled(symbol string, options ...demangle.Option) string {
 		return symbol
 	}
 	name, isPLT := strings.CutSuffix(symbol, "@plt")
-	name = demangle.Filter(name, append(options, demangle.MaxLength(maxLengthPower))...)
+	name = demangle.Filter(guardUnderscores(name), append(options, demangle.MaxLength(maxLengthPower))...)
 	if isPLT {
 		name += "@plt"
 	}
 	return name
+}
+
+var legacyRust = regexp.MustCompile(`^_ZN\d.*17h[0-9a-f]{16}E(\.|$)`)
+
+// guardUnderscores doubles the underscore that begins a part of a legacy Rust
+// symbol. The library drops one, which is right only before an escape.
+func guardUnderscores(symbol string) string {
+	if !strings.Contains(symbol, "17h") || !legacyRust.MatchString(symbol) {
+		return symbol
+	}
+	guarded, rest := []byte("_ZN"), symbol[len("_ZN"):]
+	for !strings.HasPrefix(rest, "E") {
+		after := strings.TrimLeft(rest, "0123456789")
+		length, err := strconv.Atoi(rest[:len(rest)-len(after)])
+		if err != nil || length > len(after) {
+			return symbol
+		}
+		part := after[:length]
+		if strings.HasPrefix(part, "_") && !strings.HasPrefix(part, "_$") {
+			part = "_" + part
+		}
+		guarded, rest = append(strconv.AppendInt(guarded, int64(len(part)), 10), part...), after[length:]
+	}
+	return string(guarded) + rest
 }
 
 // DemangleType returns the type whose std::type_info has the given name.

@@ -96,3 +96,14 @@ func TestDemangle(t *testing.T) {
 		}
 	}
 }
+
+func TestLegacyRustKeepsItsUnderscores(t *testing.T) {
+	for symbol, want := range map[string]string{
+		"_ZN3std3sys9backtrace28__rust_begin_short_backtrace17h9abd53bf1ff6b778E": "std::sys::backtrace::__rust_begin_short_backtrace",
+		"_ZN3app6_inner28_$u7b$$u7b$closure$u7d$$u7d$17h9abd53bf1ff6b778E":        "app::_inner::{{closure}}",
+	} {
+		if got, llvm := Demangle(symbol), string(new(LLVM).Demangle(symbol)); got != want || llvm != want {
+			t.Errorf("%s and %s, want %s", got, llvm, want)
+		}
+	}
+}
