@@ -95,6 +95,11 @@ func TestKnownSharesAreMeasured(t *testing.T) {
 			t.Error(flags, r)
 		}
 	}
+	kept := writeFile(t, "default.pgo", "good")
+	r := y.do("profile", "--service", "other", "--format", "pprof", "-o", kept)
+	if text, _ := os.ReadFile(kept); r.status != 1 || string(text) != "good" {
+		t.Error("an empty profile replaced a file:", r)
+	}
 }
 
 func TestStacksOfRealProgramsAreWhole(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -113,12 +114,26 @@ func (p *profileOptions) run(ctx context.Context) error {
 		say("%s", problem)
 	}
 	switch {
+	case found.Empty() && p.output != "" && p.output != "-":
+		return fmt.Errorf("%s was not written: %s", p.output, noSamples(found))
 	case found.Empty():
-		say("no samples match; they come from `stackyard run --profile -- PROGRAM` and `stackyard serve runner`")
+		say("%s", noSamples(found))
 	case base != nil && base.Empty():
 		return errors.Join(err, errors.New("no samples match the base"))
 	}
 	return errors.Join(err, p.writeOut(found, base))
+}
+
+func noSamples(found *profile.Profile) string {
+	const shown = 5
+	var releases []string
+	for _, r := range found.Releases[max(0, len(found.Releases)-shown):] {
+		releases = append(releases, fmt.Sprintf("%q until %s", r.GetName(), time.UnixMilli(r.GetLast()).UTC().Format(time.RFC3339)))
+	}
+	if len(releases) > 0 {
+		return "no samples match; the service's latest releases have some: " + strings.Join(releases, ", ")
+	}
+	return "no samples match; they come from `stackyard run --profile -- PROGRAM` and `stackyard serve runner`"
 }
 
 func sayLosses(losses map[string]uint64) {
@@ -151,6 +166,7 @@ func (p *profileOptions) writeOut(found, base *profile.Profile) (err error) {
 	if q := summary.GetQuality(); q.GetTruncated()+q.GetLost() > 0 {
 		say("%s: %s", render.Count(summary.GetSamples(), "sample"), render.Quality(summary)[0])
 	}
+	sayUnsampled(summary)
 	if p.format == "folded" {
 		return found.WriteFolded(out, base)
 	}
@@ -172,4 +188,11 @@ func (o *options) showSampled(totals *events.Profile) {
 	}
 	text := fmt.Sprintf("%s of %.1f s of CPU, %d truncated, %d lost", render.Count(totals.GetSamples(), "sample"), totals.GetCpuSeconds(), q.GetTruncated(), q.GetLost())
 	say("%s; see `%s`", text, command)
+	sayUnsampled(totals)
+}
+
+func sayUnsampled(summary *events.Profile) {
+	if missed := render.Unsampled(summary); missed != "" {
+		say("%s", missed)
+	}
 }

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"cmp"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/stackyard/stackyard/internal/calltree"
 	"github.com/stackyard/stackyard/internal/render"
@@ -24,26 +26,33 @@ type flame struct {
 type flameFrame struct {
 	name    int
 	callees []int
-	counts  [2]uint64
+	counts  [2]float64
 }
 
 // WriteFolded writes a line "root;...;leaf COUNT" for each stack, sorted. With
 // a base, its count stands before that, as flamegraph.pl takes a difference.
+// Samples of a lower rate count for as many as they would be at the highest.
 func (p *Profile) WriteFolded(w io.Writer, base *Profile) error {
 	f := &flame{numbers: map[string]int{}, frames: make([]flameFrame, 1), index: map[[2]int]int{}}
 	columns := []*Profile{p}
 	if base != nil {
 		columns = []*Profile{base, p}
 	}
+	unit := time.Duration(math.MaxInt64)
+	for _, column := range columns {
+		for _, s := range column.series {
+			unit = min(unit, max(1, s.period()))
+		}
+	}
 	for i, column := range columns {
-		f.add(column, i)
+		f.add(column, i, unit)
 	}
 	out := bufio.NewWriter(w)
 	f.write(out, 0, nil, len(columns))
 	return out.Flush()
 }
 
-func (f *flame) add(p *Profile, column int) {
+func (f *flame) add(p *Profile, column int, unit time.Duration) {
 	if p.Empty() {
 		return
 	}
@@ -61,7 +70,7 @@ func (f *flame) add(p *Profile, column int) {
 	}
 	for _, s := range p.series {
 		for n, count := range calltree.Counts(s.Counts) {
-			f.frames[frames[n]].counts[column] += count
+			f.frames[frames[n]].counts[column] += float64(count) * max(1, float64(s.period())/float64(unit))
 		}
 	}
 }
@@ -93,10 +102,10 @@ func (f *flame) callee(caller, name int) int {
 // write leaves errors to the writer's Flush.
 func (f *flame) write(out *bufio.Writer, at int, path []byte, columns int) {
 	frame := &f.frames[at]
-	if frame.counts != [2]uint64{} {
+	if frame.counts != [2]float64{} {
 		line := path[:len(path)-1]
 		for _, count := range frame.counts[:columns] {
-			line = strconv.AppendUint(append(line, ' '), count, 10)
+			line = strconv.AppendUint(append(line, ' '), uint64(math.Round(count)), 10)
 		}
 		_, _ = out.Write(append(line, '\n'))
 		path[len(path)-1] = ';'

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -40,11 +41,14 @@ type Profile struct {
 // functionID is an index of a profile's functions.
 type functionID uint32
 
-// function is one name in one module, of whatever build.
+// function is one name in one module, of whatever build. Overloads, and static functions of one name, are one.
 type function struct {
 	name, module string
-	// declared is nil where the symbolizer gave no name.
-	declared *wire.Function
+	// file and line are where it is declared, as far as all that have the name agree.
+	file string
+	line uint32
+	// disputed is set once two files have claimed it.
+	disputed bool
 	unnamed  bool
 }
 
@@ -115,7 +119,9 @@ func (p *Profile) addPlaces(graft *calltree.Graft, from calltree.Tree, names []*
 			for end := min(at.call+int(n.Depths[at.place]), len(n.CallFunctions), len(n.CallLines)); at.call < end; at.call++ {
 				f := n.CallFunctions[at.call]
 				if at.functions[f] == 0 {
-					at.functions[f] = p.function(function{name: n.Functions[f].GetName(), module: code.GetModule(), declared: n.Functions[f]}) + 1
+					at.functions[f] = p.function(function{
+						name: n.Functions[f].GetName(), module: code.GetModule(), file: n.Functions[f].GetDeclarationFile(), line: n.Functions[f].GetDeclarationLine(),
+					}) + 1
 				}
 				calls = append(calls, call{at.functions[f] - 1, n.Functions[f], n.CallLines[at.call]})
 			}
@@ -152,6 +158,15 @@ func (p *Profile) function(f function) functionID {
 	if !known {
 		id = functionID(len(p.functions))
 		p.numbers[key], p.functions = id, append(p.functions, f)
+	}
+	switch same := &p.functions[id]; {
+	case f.file == "" || same.disputed:
+	case same.file == "":
+		same.file, same.line = f.file, f.line
+	case path.Base(same.file) != path.Base(f.file): // builds differ in their directories
+		same.file, same.line, same.disputed = "", 0, true
+	case same.line != f.line:
+		same.line = 0
 	}
 	return id
 }

@@ -3,7 +3,6 @@ package profile
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -17,13 +16,6 @@ import (
 const (
 	maxServices       = 10
 	maxMissingSymbols = 10
-	maxRisen          = 20
-
-	// A change is beyond noise at this many standard errors. Among a thousand
-	// functions that did not change, one passes that in about one comparison of sixteen.
-	minScore = 4
-	// minChange is the least change of a share that matters, however sure it is.
-	minChange = 0.01
 )
 
 // weight is an amount of samples. Shares go by time, as samples may be taken at different rates.
@@ -95,7 +87,7 @@ func (p *Profile) summarize() *events.Profile {
 			summary.Quality.Truncated = total.samples
 		case total.samples > 0:
 			summary.Functions = append(summary.Functions, &events.FunctionCost{
-				Function: f.name, Module: f.module, File: f.declared.GetDeclarationFile(), Line: f.declared.GetDeclarationLine(),
+				Function: f.name, Module: f.module, File: f.file, Line: f.line,
 				SelfSamples: selves[id].samples, TotalSamples: total.samples, SelfShare: selves[id].shareOf(whole), TotalShare: total.shareOf(whole),
 				Services: head(largestKeys(services[id], cmp.Compare), maxServices),
 			})
@@ -141,86 +133,4 @@ func (p *Profile) totals(weights []weight) []weight {
 		n = next
 	}
 	return totals
-}
-
-// Compare is Summary with each function's shares in a base too, and ordered by their change.
-func (p *Profile) Compare(base *Profile, limit int) *events.Profile {
-	now, then := p.summarize(), base.summarize()
-	now.Base = &events.Base{Start: then.Start, End: then.End, Samples: then.Samples, CpuSeconds: then.CpuSeconds, Quality: then.Quality}
-	// A program's file may have another name in each release, so functions go by their names alone.
-	var costs []*events.FunctionCost
-	named := map[string]*events.FunctionCost{}
-	for _, f := range now.Functions {
-		if same := named[f.Function]; same != nil {
-			same.SelfSamples, same.SelfShare = same.SelfSamples+f.SelfSamples, same.SelfShare+f.SelfShare
-			same.TotalSamples, same.TotalShare = max(same.TotalSamples, f.TotalSamples), max(same.TotalShare, f.TotalShare)
-		} else {
-			named[f.Function], costs = f, append(costs, f)
-		}
-	}
-	for _, f := range then.Functions {
-		if named[f.Function] == nil {
-			named[f.Function] = &events.FunctionCost{Function: f.Function, Module: f.Module, File: f.File, Line: f.Line}
-			costs = append(costs, named[f.Function])
-		}
-		same := named[f.Function]
-		same.BaseSelfShare, same.BaseTotalShare = same.BaseSelfShare+f.SelfShare, max(same.BaseTotalShare, f.TotalShare)
-	}
-	change := func(f *events.FunctionCost) float64 { return f.SelfShare - f.BaseSelfShare }
-	slices.SortFunc(costs, func(a, b *events.FunctionCost) int {
-		return cmp.Or(cmp.Compare(math.Abs(change(b)), math.Abs(change(a))), byName(a, b))
-	})
-	hiddenNow, hiddenThen := p.unnamedShares(now), base.unnamedShares(then)
-	for _, f := range costs {
-		// What has no name on one side may be this very function, so all of that must not account for the change.
-		low, high, lowSamples, highSamples := f.BaseSelfShare+hiddenThen.against(hiddenNow, f), f.SelfShare, then.Samples, now.Samples
-		if change(f) < 0 {
-			low, high, lowSamples, highSamples = f.SelfShare+hiddenNow.against(hiddenThen, f), f.BaseSelfShare, now.Samples, then.Samples
-		}
-		if f.Significant = beyondNoise(low, high, lowSamples, highSamples); f.Significant && change(f) > 0 && len(now.Risen) < maxRisen {
-			now.Risen = append(now.Risen, f)
-		}
-	}
-	now.Functions = head(costs, limit)
-	return now
-}
-
-// unnamedShares is the own share of each function that has no name, by module and by its address there.
-type unnamedShares map[string]map[string]float64
-
-func (p *Profile) unnamedShares(summary *events.Profile) unnamedShares {
-	shares := unnamedShares{}
-	for _, f := range summary.Functions {
-		if p.functions[p.numbers[[2]string{f.Function, f.Module}]].unnamed && f.SelfShare > 0 {
-			if shares[f.Module] == nil {
-				shares[f.Module] = map[string]float64{}
-			}
-			shares[f.Module][f.Function] = f.SelfShare
-		}
-	}
-	return shares
-}
-
-// against returns the share that may be f's under another name: that of its module's functions that only this side has.
-func (s unnamedShares) against(other unnamedShares, f *events.FunctionCost) (share float64) {
-	if math.Abs(f.SelfShare-f.BaseSelfShare) < minChange {
-		return 0 // it does not matter
-	}
-	for _, name := range slices.Sorted(maps.Keys(s[f.Module])) {
-		if _, both := other[f.Module][name]; !both {
-			share += s[f.Module][name]
-		}
-	}
-	return share
-}
-
-// beyondNoise is the test of two proportions.
-func beyondNoise(low, high float64, lowSamples, highSamples uint64) bool {
-	if high-low < minChange || lowSamples == 0 || highSamples == 0 {
-		return false
-	}
-	a, b := float64(lowSamples), float64(highSamples)
-	pooled := (low*a + high*b) / (a + b)
-	// With few samples on one side, the normal curve is too narrow. This is Yates's correction.
-	return high-low-(1/a+1/b)/2 >= minScore*math.Sqrt(pooled*(1-pooled)*(1/a+1/b))
 }

@@ -41,17 +41,29 @@ func Quality(profile *events.Profile) []string {
 	q, samples := profile.GetQuality(), float64(max(profile.GetSamples(), 1))
 	lines := []string{fmt.Sprintf("%d truncated (%.1f%%), %d lost, %d without a name (%.1f%%)",
 		q.GetTruncated(), 100*float64(q.GetTruncated())/samples, q.GetLost(), q.GetUnnamed(), 100*float64(q.GetUnnamed())/samples)}
-	if q.GetUnsampledSeconds() > minUnsampled*profile.GetCpuSeconds() {
-		lines = append(lines, fmt.Sprintf("%.2f s more were not sampled: in short-lived threads, or in the kernel where that is not permitted", q.GetUnsampledSeconds()))
+	if missed := Unsampled(profile); missed != "" {
+		lines = append(lines, missed)
 	}
 	var modules []string
 	for _, m := range q.GetMissingSymbols() {
 		modules = append(modules, Clip(m.GetName(), 60))
 	}
+	for _, m := range profile.GetBase().GetQuality().GetMissingSymbols() {
+		modules = append(modules, "the base's "+Clip(m.GetName(), 60))
+	}
 	if len(modules) > 0 {
 		lines = append(lines, "Symbols are missing for "+strings.Join(modules, ", ")+": stackyard symbols upload PATH")
 	}
 	return lines
+}
+
+// Unsampled tells of CPU time that no sample stands for, or is empty if there is little.
+func Unsampled(profile *events.Profile) string {
+	missed := profile.GetQuality().GetUnsampledSeconds()
+	if missed <= minUnsampled*profile.GetCpuSeconds() {
+		return ""
+	}
+	return fmt.Sprintf("%.2f s more were not sampled: in short-lived threads (raise --hz), or in the kernel where that is not permitted", missed)
 }
 
 func percent(share float64) string { return fmt.Sprintf("%5.1f%%", 100*share) }

@@ -145,8 +145,8 @@ func (r *Reader) Scan(prefix string) iter.Seq2[string, []byte] { return r.ScanBe
 // ScanBetween is Scan for the keys from prefix+start up to prefix+end. An empty end is no bound.
 func (r *Reader) ScanBetween(prefix, start, end string) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
-		// Keys are UTF-8, in which 0xff never occurs.
-		it, err := r.source.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix + start), UpperBound: []byte(prefix + cmp.Or(end, "\xff"))})
+		// Keys are UTF-8, in which 0xff never occurs, and not empty. Under the race detector, Pebble panics on an empty bound.
+		it, err := r.source.NewIter(&pebble.IterOptions{LowerBound: []byte(cmp.Or(prefix+start, "\x00")), UpperBound: []byte(prefix + cmp.Or(end, "\xff"))})
 		if err != nil {
 			r.fail(err)
 			return

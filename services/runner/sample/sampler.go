@@ -134,7 +134,7 @@ func (s *Sampler) AddProcess(id procfs.ID) error {
 	}
 	p := s.processes.get(id)
 	if p.owner = p; len(p.mappings) == 0 {
-		return errors.New("its mappings cannot be read: another user's need CAP_SYS_PTRACE")
+		return errors.New("its mappings cannot be read: its main thread has ended, or it is another user's, which needs CAP_SYS_PTRACE")
 	}
 	return nil
 }
