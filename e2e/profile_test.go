@@ -287,6 +287,25 @@ func TestServeRunnerSamplesGivenProcesses(t *testing.T) {
 	}
 }
 
+func TestProcessIsSampledAfterItsMainThreadHasEnded(t *testing.T) {
+	t.Parallel()
+	y := newYard(t)
+	busy := start(t, y.wrapped(shares(t, "-DNO_MAIN"), "600000", "1"))
+	eventually(t, "the end of its main thread", func() bool {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", busy.Process.Pid))
+		return strings.Contains(string(status), "zombie")
+	})
+	runner := start(t, y.command("serve", "runner", "--hz", "99", "--pid", fmt.Sprint(busy.Process.Pid)))
+	eventually(t, "its samples", func() bool {
+		time.Sleep(time.Second)
+		return y.folded("--service", "shares").with(";start_thread;serve;parse") > 0
+	})
+	busy.signal(syscall.SIGKILL)
+	if busy.wait(); runner.wait() != 0 {
+		t.Error(runner.stderr.String())
+	}
+}
+
 // ownCgroup makes an empty one, or returns "" where that is not allowed.
 func ownCgroup(t testing.TB) string {
 	for _, root := range []string{"/sys/fs/cgroup/unified", "/sys/fs/cgroup"} {

@@ -1,5 +1,6 @@
 // Spends 50, 30 and 20% of its time under three call paths. Usage: shares MILLISECONDS [THREADS]
 // Each thread runs for so much CPU time. With -DSLOW, checksum takes a further part.
+// With -DNO_MAIN, the main thread ends at once.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -48,6 +49,9 @@ int main(int argc, char **argv) {
   int count = argc > 2 ? atoi(argv[2]) : 0;
   milliseconds = atol(argv[1]);
   for (int i = 0; i < count; i++) pthread_create(&threads[i], 0, serve, "worker");
+#ifdef NO_MAIN
+  pthread_exit(0);
+#endif
   serve(0);
   for (int i = 0; i < count; i++) pthread_join(threads[i], 0);
   return 0;

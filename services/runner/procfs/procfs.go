@@ -66,6 +66,16 @@ func (t ID) Status() (s Status) {
 	return s
 }
 
+// Threads returns those of its process, or none if that is gone.
+func (t ID) Threads() (threads []ID) {
+	entries, _ := os.ReadDir(t.Path("task"))
+	for _, entry := range entries {
+		thread, _ := strconv.Atoi(entry.Name()) // the kernel writes numbers
+		threads = append(threads, ID(thread))
+	}
+	return threads
+}
+
 // Name returns the thread's name.
 func (t ID) Name() string {
 	name, _ := os.ReadFile(t.Path("comm"))

@@ -84,7 +84,7 @@ func (b *batch) add(p *process, sample *perf.Sample, at time.Time) {
 	key := seriesKey{process: p.name, thread: p.threadName(sample.Thread), owned: p.owner != nil, kernel: !sample.InProgram && p.program == nil}
 	if program := cmp.Or(p.owner, p).program; program != nil {
 		key.program = program.module
-		key.program.open(cmp.Or(p.owner, p).id, program.start, program.end)
+		key.program.open(cmp.Or(p.owner, p).via, program.start, program.end)
 	}
 	s := b.series[key]
 	if s == nil {

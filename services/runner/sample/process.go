@@ -21,7 +21,9 @@ const (
 
 // process is one as it was at the time of the sample that is being handled.
 type process struct {
-	id   procfs.ID
+	id procfs.ID
+	// via is the thread through which its files are read. It is id unless the main thread has ended.
+	via  procfs.ID
 	name string
 	// threads holds the names of those that are known.
 	threads map[procfs.ID]string
@@ -114,7 +116,7 @@ func (ps *processes) prepare(c *perf.Change) *module {
 }
 
 func (ps *processes) add(id procfs.ID) *process {
-	p := &process{id: id, threads: map[procfs.ID]string{}, living: 1}
+	p := &process{id: id, via: id, threads: map[procfs.ID]string{}, living: 1}
 	if ps.firstOwns {
 		ps.first = cmp.Or(ps.first, p)
 		p.owner = ps.first
@@ -138,11 +140,19 @@ func (ps *processes) get(id procfs.ID) *process {
 
 func (ps *processes) read(p *process) {
 	p.stale, p.started, p.name = false, true, cmp.Or(p.id.Name(), p.name)
-	listed, err := procfs.Mappings(p.id)
-	if err != nil || len(listed) == 0 {
+	listed, _ := procfs.Mappings(p.id) // a process that is gone keeps what is known of it
+	if len(listed) == 0 {
+		for _, thread := range p.id.Threads() {
+			if listed, _ = procfs.Mappings(thread); len(listed) > 0 {
+				p.via = thread
+				break
+			}
+		}
+	}
+	if len(listed) == 0 {
 		return
 	}
-	executable := p.id.Executable()
+	executable := p.via.Executable()
 	p.mappings, p.living = nil, p.id.Status().Threads
 	clear(p.threads)
 	for _, m := range listed {
@@ -151,7 +161,7 @@ func (ps *processes) read(p *process) {
 		}
 		added := mapping{m.Start, m.End, m.Offset, nil}
 		if m.Inode != 0 || m.Path == objfile.VDSO {
-			added.module = ps.modules.get(p.id, moduleKey{path: m.Path, inode: m.Inode})
+			added.module = ps.modules.get(p.via, moduleKey{path: m.Path, inode: m.Inode})
 		}
 		if p.mappings = append(p.mappings, added); m.Path == executable && added.module != nil {
 			p.program = &added
@@ -177,7 +187,7 @@ func (ps *processes) apply(c *change) {
 			p = ps.add(c.Process)
 		}
 		p.jit.close()
-		*p = process{id: p.id, name: c.Name, threads: map[procfs.ID]string{c.Thread: c.Name}, owner: p.owner, living: 1}
+		*p = process{id: p.id, via: p.id, name: c.Name, threads: map[procfs.ID]string{c.Thread: c.Name}, owner: p.owner, living: 1}
 	case p == nil: // it is read when it is first sampled
 	case c.Kind == perf.Fork:
 		p.threads[c.Thread], p.living = p.threadName(c.ParentThread), p.living+1

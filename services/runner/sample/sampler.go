@@ -13,7 +13,6 @@ import (
 	"math"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -114,27 +113,24 @@ func (s *Sampler) AddProcess(id procfs.ID) error {
 	}
 	// A thread that one of these makes meanwhile has its events already, and shows that by its fork.
 	for covered, more := map[procfs.ID]bool{}, true; more; {
-		entries, err := os.ReadDir(id.Path("task"))
-		if err != nil {
-			return err
-		}
+		threads := id.Threads()
 		s.look()
 		for _, c := range s.pending {
 			covered[c.Thread] = covered[c.Thread] || c.Kind == perf.Fork
 		}
 		more = false
-		for _, entry := range entries {
-			if thread, _ := strconv.Atoi(entry.Name()); !covered[procfs.ID(thread)] {
-				if err := s.session.Add(perf.Target{Thread: thread}); err != nil && !errors.Is(err, unix.ESRCH) {
+		for _, thread := range threads {
+			if !covered[thread] {
+				if err := s.session.Add(perf.Target{Thread: int(thread)}); err != nil && !errors.Is(err, unix.ESRCH) {
 					return err
 				}
-				covered[procfs.ID(thread)], more = true, true
+				covered[thread], more = true, true
 			}
 		}
 	}
 	p := s.processes.get(id)
 	if p.owner = p; len(p.mappings) == 0 {
-		return errors.New("its mappings cannot be read: its main thread has ended, or it is another user's, which needs CAP_SYS_PTRACE")
+		return errors.New("its mappings cannot be read: it has ended, or it is another user's, which needs CAP_SYS_PTRACE")
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ func (s *space) locate(at addr.Runtime) bool {
 		return false
 	}
 	if s.last, s.file = m, nil; m.module != nil {
-		m.module.open(s.id, m.start, m.end)
+		m.module.open(s.via, m.start, m.end)
 		if bias, ok := m.bias(); ok {
 			s.file, s.bias = m.module.file, bias
 			s.file.Identify()
