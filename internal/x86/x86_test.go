@@ -3,6 +3,7 @@ package x86
 import (
 	"encoding/hex"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -68,7 +69,7 @@ func TestInstructionsThatX86asmMisreads(t *testing.T) {
 func TestLengthNeedsAllOfAnInstructionAndNoMore(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		prefix := rapid.SliceOfN(rapid.SampledFrom([]byte{0x66, 0x67, 0xf2, 0x48, 0x0f, 0x62, 0xc4, 0x8f}), 0, 16).Draw(t, "prefix")
-		code := append(prefix, rapid.SliceOfN(rapid.Byte(), 0, 16).Draw(t, "rest")...)
+		code := slices.Concat(prefix, rapid.SliceOfN(rapid.Byte(), 0, 16).Draw(t, "rest"))
 		if n := Length(code); n > min(len(code), MaxLength) || n > 0 && (Length(code[:n]) != n || Length(code[:n-1]) != 0) {
 			t.Fatalf("% x has length %d", code, n)
 		}
