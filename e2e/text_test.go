@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,18 +61,17 @@ func tallies(all []*events.Tally) map[string]uint64 {
 func TestRaceCorpusGivesFourIssues(t *testing.T) {
 	t.Parallel()
 	const script = `for race in $("$0" --list); do for route in 0 1 2; do for named in 0 1; do
-		TSAN_OPTIONS="symbolize=$named atexit_sleep_ms=0" "$0" $race $route 2>>"$1"; done; done; done`
+		TSAN_OPTIONS="symbolize=$named atexit_sleep_ms=0" "$0" $race $route; done; done; done`
 	run, ingest := newRaceYard(t), newYard(t)
 	for _, compiler := range []string{"g++", "clang++"} {
 		for _, level := range []string{"-O0", "-O2"} {
 			program := sanitized(t, compiler, "corpus/races.cc", "thread", level)
-			log := writeFile(t, "log", "")
-			r := run.do("run", "--service", "races", "--", "sh", "-c", script, program, log)
-			printed, err := os.ReadFile(log)
-			check(t, err)
+			run.do("run", "--service", "races", "--", "sh", "-c", script, program)
+			printed, _ := exec.Command("sh", "-c", script, program).CombinedOutput() // a race makes it fail
+			own := run.ok("issues", "show", run.issues()[0].Id)
 			// The log holds Stackyard's own reports too, which must not count.
 			flags := map[string][]string{"g++": {"--binary", program}}[compiler]
-			if ingest.ok(slices.Concat([]string{"ingest", writeFile(t, "log", r.stderr+string(printed)+r.stderr)}, flags)...); compiler == "clang++" {
+			if ingest.ok(slices.Concat([]string{"ingest", writeFile(t, "log", own+string(printed)+own)}, flags)...); compiler == "clang++" {
 				ingest.ok("symbols", "upload", program)
 			}
 		}

@@ -17,9 +17,8 @@ static inline __attribute__((always_inline)) unsigned long mix(unsigned long x) 
   return (x ^ x >> 29) * 0xbf58476d1ce4e5b9;
 }
 
-#define SPIN(name) NOINLINE void name(long n) { unsigned long x = sink; while (n--) x = mix(x + __LINE__); sink = x; }
-SPIN(spin)
-SPIN(checksum)
+NOINLINE void spin(long n) { unsigned long x = sink; while (n--) x = mix(x + 1); sink = x; }
+NOINLINE void checksum(long n) { unsigned long x = sink; while (n--) x = (x ^ x >> 31) * 0x94d049bb133111eb + 1; sink = x; }
 
 NOINLINE void parse(void) { spin(50000); sink++; }
 NOINLINE void plan(void) { spin(30000); sink++; }
