@@ -61,8 +61,9 @@ func TestSignalsArriveOnce(t *testing.T) {
 		p.awaitOutput("ready\n")
 		eventually(t, "the witness", func() bool { return len(children(p.Process.Pid)) == 2 })
 		check(t, syscall.Kill(sign*p.Process.Pid, counted))
+		p.awaitOutput("got it\n") // or the next signal might overtake it
 		p.signal(last)
-		if status := p.wait(); status != 0 || p.stdout.String() != "ready\n1\n" {
+		if status := p.wait(); status != 0 || p.stdout.String() != "ready\ngot it\n1\n" {
 			t.Errorf("%s: exit %d, output %q", name, status, p.stdout.String())
 		}
 	}

@@ -57,7 +57,7 @@ int main(int argc, char **argv) {
     sigprocmask(SIG_BLOCK, &set, 0);
     puts("ready");
     int count = 0;
-    while (sigwaitinfo(&set, 0) != SIGRTMIN + 3) count++;
+    while (sigwaitinfo(&set, 0) != SIGRTMIN + 3) if (!count++) puts("got it");
     printf("%d\n", count);
   } else if (!strcmp(name, "masked")) {
     sigaddset(&set, SIGTERM);
