@@ -63,11 +63,15 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 
 func execute(args []string) int {
 	var o options
+	bolt := boltCommand(&o)
 	root := group("stackyard", "Stackyard tells where native programs crash, race and spend their time: each fact once, with file and line",
-		runCommand(&o), ingestCommand(&o), profileCommand(&o), serveCommand(&o),
+		runCommand(&o), ingestCommand(&o), profileCommand(&o), bolt, serveCommand(&o),
 		issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
 	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
 	o.register(root.PersistentFlags())
+	if found, _, _ := root.Find(args); found == bolt {
+		args = withLongFlags(args)
+	}
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -42,6 +43,18 @@ func writeJSON[M proto.Message](w io.Writer, messages ...M) error {
 		}
 	}
 	return nil
+}
+
+// writeFile makes a file, or for "" and "-" writes to stdout.
+func writeFile(path string, write func(*os.File) error) error {
+	if path == "" || path == "-" {
+		return write(os.Stdout)
+	}
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(f), f.Close())
 }
 
 // say tells the user something on stderr.

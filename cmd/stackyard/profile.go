@@ -121,7 +121,7 @@ func (p *profileOptions) run(ctx context.Context) error {
 	case base != nil && base.Empty():
 		return errors.Join(err, errors.New("no samples match the base"))
 	}
-	return errors.Join(err, p.writeOut(found, base))
+	return errors.Join(err, writeFile(p.output, func(out *os.File) error { return p.write(out, found, base) }))
 }
 
 func noSamples(found *profile.Profile) string {
@@ -142,14 +142,7 @@ func sayLosses(losses map[string]uint64) {
 	}
 }
 
-func (p *profileOptions) writeOut(found, base *profile.Profile) (err error) {
-	out := os.Stdout
-	if p.output != "" && p.output != "-" {
-		if out, err = os.Create(p.output); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, out.Close()) }()
-	}
+func (p *profileOptions) write(out *os.File, found, base *profile.Profile) (err error) {
 	summary := found.Summary(int(p.limit))
 	if p.format == "top" {
 		if base != nil {

@@ -28,6 +28,7 @@ const (
 	OfferSubject   = "stackyard.symbols.offer"
 	ModulesSubject = "stackyard.symbols.list"
 	NamesSubject   = "stackyard.symbols.names"
+	BlocksSubject  = "stackyard.symbols.blocks"
 	// ChunkPrefix begins the subjects on which an offered file is asked for.
 	ChunkPrefix = "stackyard.chunks."
 	// RevisionPrefix begins the subjects of stacks to be symbolized again.
@@ -88,6 +89,9 @@ func (p Partition) SampleSubject() string { return fmt.Sprintf("stackyard.sample
 
 // ProfileSubject answers a wire.ProfileQuery.
 func (p Partition) ProfileSubject() string { return fmt.Sprintf("stackyard.query.%d.profile", p) }
+
+// BranchSubject answers a wire.BranchQuery.
+func (p Partition) BranchSubject() string { return fmt.Sprintf("stackyard.query.%d.branches", p) }
 
 // CrashSubject is where a service's raw occurrences are published.
 func CrashSubject(service string) string { return crashPrefix + events.ServiceToken(service) }

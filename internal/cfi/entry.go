@@ -34,6 +34,7 @@ type cie struct {
 	dataAlign       int64
 	returnColumn    uint64
 	pointerEncoding uint8
+	lsdaEncoding    uint8
 	augmented       bool
 	signalFrame     bool
 	program         bytesio.Reader
@@ -41,9 +42,9 @@ type cie struct {
 
 type fde struct {
 	*cie
-	start, end  addr.ELF
-	sectionAddr addr.ELF
-	program     bytesio.Reader
+	start, end            addr.ELF
+	sectionAddr           addr.ELF
+	augmentation, program bytesio.Reader
 }
 
 // pointer reads an encoded pointer from a section that is loaded at base.
@@ -107,7 +108,7 @@ func (s *section) fde(offset uint64) (fde, error) {
 	f := fde{cie: c, sectionAddr: s.addr, start: pointer(&r, c.pointerEncoding, s.addr)}
 	f.end = f.start + pointer(&r, c.pointerEncoding&0x0f, 0)
 	if c.augmented {
-		r.Skip(r.ULEB())
+		f.augmentation = r.Limit(r.ULEB())
 	}
 	if r.Failed {
 		return fde{}, errMalformed
@@ -134,7 +135,7 @@ func (s *section) parseCIE(offset uint64) *cie {
 	if version >= 4 {
 		r.Skip(2) // address and segment sizes
 	}
-	c := &cie{codeAlign: r.ULEB(), dataAlign: r.SLEB()}
+	c := &cie{codeAlign: r.ULEB(), dataAlign: r.SLEB(), lsdaEncoding: peOmit}
 	if version == 1 {
 		c.returnColumn = uint64(r.U8())
 	} else {
@@ -152,7 +153,7 @@ func (s *section) parseCIE(offset uint64) *cie {
 			case 'P':
 				pointer(&data, data.U8()&0x0f, 0)
 			case 'L':
-				data.U8()
+				c.lsdaEncoding = data.U8()
 			case 'S':
 				c.signalFrame = true
 			}

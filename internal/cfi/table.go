@@ -109,22 +109,27 @@ func (t *Table) Row(pc addr.ELF) (*Row, error) {
 	return nil, failure
 }
 
-// find returns the offset of the last FDE that starts at or before pc.
-func (s *section) find(pc addr.ELF) (uint64, bool) {
+// sorted returns the number of FDEs, and where the one of each rank is.
+func (s *section) sorted() (count int, entry func(i int) indexEntry) {
 	if s.cies == nil {
 		s.cies, s.data = map[uint64]*cie{}, s.load()
 		if s.search == nil {
 			s.buildIndex()
 		}
 	}
-	count, entry := len(s.index), func(i int) indexEntry { return s.index[i] }
-	if s.search != nil {
-		count, entry = len(s.search)/8, func(i int) indexEntry {
-			r := bytesio.At(s.search, uint64(8*i))
-			start, at := s.searchBase+addr.ELF(int32(r.U32())), s.searchBase+addr.ELF(int32(r.U32()))
-			return indexEntry{start, uint64(at - s.addr)}
-		}
+	if s.search == nil {
+		return len(s.index), func(i int) indexEntry { return s.index[i] }
 	}
+	return len(s.search) / 8, func(i int) indexEntry {
+		r := bytesio.At(s.search, uint64(8*i))
+		start, at := s.searchBase+addr.ELF(int32(r.U32())), s.searchBase+addr.ELF(int32(r.U32()))
+		return indexEntry{start, uint64(at - s.addr)}
+	}
+}
+
+// find returns the offset of the last FDE that starts at or before pc.
+func (s *section) find(pc addr.ELF) (uint64, bool) {
+	count, entry := s.sorted()
 	i := sort.Search(count, func(i int) bool { return entry(i).start > pc })
 	if i == 0 {
 		return 0, false

@@ -36,6 +36,7 @@ type Section struct {
 	Offset addr.Offset
 	Size   uint64
 	Link   uint32
+	Info   uint32
 	// EntrySize is the size of a table's entries.
 	EntrySize uint64
 }
@@ -60,7 +61,8 @@ func (f *File) readSections(offset, count uint64, namesIndex uint32) {
 			Type: elf.SectionType(r.U32()), Flags: elf.SectionFlag(r.U64()), Addr: addr.ELF(r.U64()),
 			Offset: addr.Offset(r.U64()), Size: r.U64(), Link: r.U32(),
 		}
-		r.Skip(12) // sh_info, sh_addralign
+		s.Info = r.U32()
+		r.Skip(8) // sh_addralign
 		s.EntrySize = r.U64()
 		// Values too large for the ELF header are kept in section 0.
 		if i == 0 && count == 0 {

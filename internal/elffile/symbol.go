@@ -4,16 +4,12 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"iter"
-	"slices"
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/bytesio"
 )
 
-const (
-	symbolSize = 24
-	relaSize   = 24
-)
+const symbolSize = 24
 
 // Symbol is an entry of a symbol table.
 type Symbol struct {
@@ -140,69 +136,4 @@ func (f *File) Find(names ...string) []Symbol {
 		}
 	}
 	return found
-}
-
-// PLT returns a symbol, named as its target, for each entry of the procedure
-// linkage tables. Linkers lay them out differently, so each entry's jump is
-// decoded and followed to the relocation of its GOT slot.
-func (f *File) PLT() []Symbol {
-	targets := f.gotTargets()
-	var entries []Symbol
-	for i := range f.Sections {
-		s := &f.Sections[i]
-		if s.Name != ".plt" && s.Name != ".plt.sec" && s.Name != ".plt.got" {
-			continue
-		}
-		size := 16
-		if s.EntrySize == 8 {
-			size = 8
-		}
-		code := f.Raw(s)
-		for at := 0; at+size <= len(code); at += size {
-			start := s.Addr + addr.ELF(at)
-			if name, ok := targets[jumpSlot(code[at:at+size], start)]; ok {
-				entries = append(entries, Symbol{Name: name, Type: elf.STT_FUNC, Section: elf.SectionIndex(i), Addr: start, Size: uint64(size)})
-			}
-		}
-	}
-	return entries
-}
-
-// jumpSlot returns the operand of the first jmp *slot(%rip) in code, or 0.
-func jumpSlot(code []byte, start addr.ELF) addr.ELF {
-	for i := 0; i+6 <= len(code); i++ {
-		if code[i] == 0xff && code[i+1] == 0x25 {
-			return start + addr.ELF(i+6) + addr.ELF(int32(binary.LittleEndian.Uint32(code[i+2:])))
-		}
-	}
-	return 0
-}
-
-func (f *File) gotTargets() map[addr.ELF][]byte {
-	symbols := f.DynamicSymbols()
-	targets := map[addr.ELF][]byte{}
-	for _, name := range []string{".rela.plt", ".rela.dyn"} {
-		for r := bytesio.At(f.Raw(f.Section(name)), 0); r.Len() >= relaSize; r.Skip(8) {
-			slot, info := addr.ELF(r.U64()), r.U64()
-			kind, index := elf.R_X86_64(elf.R_TYPE64(info)), int(elf.R_SYM64(info))
-			if (kind == elf.R_X86_64_JMP_SLOT || kind == elf.R_X86_64_GLOB_DAT) && index > 0 && index < symbols.Len() {
-				targets[slot] = symbols.At(index).Name
-			}
-		}
-	}
-	return targets
-}
-
-// Relocated returns a copy of a segment with its relative relocations applied
-// for a load bias of 0, so that its pointers read as ELF addresses.
-func (f *File) Relocated(p *Prog) []byte {
-	data := slices.Clone(f.slice(p.Offset, p.FileSize))
-	relocations := bytesio.At(f.At(addr.ELF(f.dynamic(elf.DT_RELA))), 0)
-	for r := relocations.Limit(f.dynamic(elf.DT_RELASZ)); r.Len() >= relaSize; {
-		at, kind, addend := r.U64()-uint64(p.Addr), elf.R_X86_64(elf.R_TYPE64(r.U64())), r.U64()
-		if kind == elf.R_X86_64_RELATIVE && at < uint64(len(data)) && len(data[at:]) >= 8 {
-			binary.LittleEndian.PutUint64(data[at:], addend)
-		}
-	}
-	return data
 }

@@ -34,7 +34,9 @@ func (b *builder) addSymbols(s Sources) {
 		b.level = events.SymbolLevel_SYMBOL_LEVEL_FUNCTIONS
 	}
 	for _, entry := range binary.PLT() {
-		b.code = append(b.code, symbol{start: entry.Addr, size: entry.Size, name: b.names.add(slices.Concat(entry.Name, []byte("@plt")))})
+		if entry.Resolver == 0 {
+			b.code = append(b.code, symbol{start: entry.Addr, size: entry.Size, name: b.names.add(slices.Concat(entry.Name, []byte("@plt")))})
+		}
 	}
 	b.code, b.objects = sortSymbols(b.code), sortSymbols(b.objects)
 	if b.level == events.SymbolLevel_SYMBOL_LEVEL_FUNCTIONS {

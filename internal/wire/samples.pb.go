@@ -28,10 +28,12 @@ const (
 // SampleBatch is a few seconds of one node's samples, and an entry of an
 // aggregator partition's log. One without an ID is a tick.
 type SampleBatch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Tree          *CallTree              `protobuf:"bytes,2,opt,name=tree,proto3" json:"tree,omitempty"`
-	Series        []*Series              `protobuf:"bytes,3,rep,name=series,proto3" json:"series,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tree   *CallTree              `protobuf:"bytes,2,opt,name=tree,proto3" json:"tree,omitempty"`
+	Series []*Series              `protobuf:"bytes,3,rep,name=series,proto3" json:"series,omitempty"`
+	// A batch has either these, or a tree and series.
+	Branches      []*BranchSeries `protobuf:"bytes,4,rep,name=branches,proto3" json:"branches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -83,6 +85,13 @@ func (x *SampleBatch) GetTree() *CallTree {
 func (x *SampleBatch) GetSeries() []*Series {
 	if x != nil {
 		return x.Series
+	}
+	return nil
+}
+
+func (x *SampleBatch) GetBranches() []*BranchSeries {
+	if x != nil {
+		return x.Branches
 	}
 	return nil
 }
@@ -1010,11 +1019,12 @@ var File_internal_wire_samples_proto protoreflect.FileDescriptor
 
 const file_internal_wire_samples_proto_rawDesc = "" +
 	"\n" +
-	"\x1binternal/wire/samples.proto\x12\x11stackyard.wire.v1\x1a\x1bpkg/events/occurrence.proto\"\x81\x01\n" +
+	"\x1binternal/wire/samples.proto\x12\x11stackyard.wire.v1\x1a\x1cinternal/wire/branches.proto\x1a\x1bpkg/events/occurrence.proto\"\xbe\x01\n" +
 	"\vSampleBatch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
 	"\x04tree\x18\x02 \x01(\v2\x1b.stackyard.wire.v1.CallTreeR\x04tree\x121\n" +
-	"\x06series\x18\x03 \x03(\v2\x19.stackyard.wire.v1.SeriesR\x06series\"\xec\x01\n" +
+	"\x06series\x18\x03 \x03(\v2\x19.stackyard.wire.v1.SeriesR\x06series\x12;\n" +
+	"\bbranches\x18\x04 \x03(\v2\x1f.stackyard.wire.v1.BranchSeriesR\bbranches\"\xec\x01\n" +
 	"\bCallTree\x12-\n" +
 	"\x05codes\x18\x01 \x03(\v2\x17.stackyard.wire.v1.CodeR\x05codes\x12\x1f\n" +
 	"\vplace_codes\x18\x02 \x03(\rR\n" +
@@ -1119,31 +1129,33 @@ var file_internal_wire_samples_proto_goTypes = []any{
 	(*Section)(nil),         // 12: stackyard.wire.v1.Section
 	(*Window)(nil),          // 13: stackyard.wire.v1.Window
 	nil,                     // 14: stackyard.wire.v1.ProfilePart.LossesEntry
-	(*events.Origin)(nil),   // 15: stackyard.events.v1.Origin
-	(events.SymbolLevel)(0), // 16: stackyard.events.v1.SymbolLevel
-	(*events.Segment)(nil),  // 17: stackyard.events.v1.Segment
+	(*BranchSeries)(nil),    // 15: stackyard.wire.v1.BranchSeries
+	(*events.Origin)(nil),   // 16: stackyard.events.v1.Origin
+	(events.SymbolLevel)(0), // 17: stackyard.events.v1.SymbolLevel
+	(*events.Segment)(nil),  // 18: stackyard.events.v1.Segment
 }
 var file_internal_wire_samples_proto_depIdxs = []int32{
 	1,  // 0: stackyard.wire.v1.SampleBatch.tree:type_name -> stackyard.wire.v1.CallTree
 	3,  // 1: stackyard.wire.v1.SampleBatch.series:type_name -> stackyard.wire.v1.Series
-	2,  // 2: stackyard.wire.v1.CallTree.codes:type_name -> stackyard.wire.v1.Code
-	15, // 3: stackyard.wire.v1.Tags.origin:type_name -> stackyard.events.v1.Origin
-	15, // 4: stackyard.wire.v1.ProfileQuery.origin:type_name -> stackyard.events.v1.Origin
-	1,  // 5: stackyard.wire.v1.ProfilePart.tree:type_name -> stackyard.wire.v1.CallTree
-	3,  // 6: stackyard.wire.v1.ProfilePart.series:type_name -> stackyard.wire.v1.Series
-	9,  // 7: stackyard.wire.v1.ProfilePart.names:type_name -> stackyard.wire.v1.Names
-	7,  // 8: stackyard.wire.v1.ProfilePart.releases:type_name -> stackyard.wire.v1.Release
-	14, // 9: stackyard.wire.v1.ProfilePart.losses:type_name -> stackyard.wire.v1.ProfilePart.LossesEntry
-	10, // 10: stackyard.wire.v1.Names.functions:type_name -> stackyard.wire.v1.Function
-	16, // 11: stackyard.wire.v1.Names.level:type_name -> stackyard.events.v1.SymbolLevel
-	11, // 12: stackyard.wire.v1.Names.layout:type_name -> stackyard.wire.v1.Layout
-	17, // 13: stackyard.wire.v1.Layout.segments:type_name -> stackyard.events.v1.Segment
-	12, // 14: stackyard.wire.v1.Layout.sections:type_name -> stackyard.wire.v1.Section
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	15, // 2: stackyard.wire.v1.SampleBatch.branches:type_name -> stackyard.wire.v1.BranchSeries
+	2,  // 3: stackyard.wire.v1.CallTree.codes:type_name -> stackyard.wire.v1.Code
+	16, // 4: stackyard.wire.v1.Tags.origin:type_name -> stackyard.events.v1.Origin
+	16, // 5: stackyard.wire.v1.ProfileQuery.origin:type_name -> stackyard.events.v1.Origin
+	1,  // 6: stackyard.wire.v1.ProfilePart.tree:type_name -> stackyard.wire.v1.CallTree
+	3,  // 7: stackyard.wire.v1.ProfilePart.series:type_name -> stackyard.wire.v1.Series
+	9,  // 8: stackyard.wire.v1.ProfilePart.names:type_name -> stackyard.wire.v1.Names
+	7,  // 9: stackyard.wire.v1.ProfilePart.releases:type_name -> stackyard.wire.v1.Release
+	14, // 10: stackyard.wire.v1.ProfilePart.losses:type_name -> stackyard.wire.v1.ProfilePart.LossesEntry
+	10, // 11: stackyard.wire.v1.Names.functions:type_name -> stackyard.wire.v1.Function
+	17, // 12: stackyard.wire.v1.Names.level:type_name -> stackyard.events.v1.SymbolLevel
+	11, // 13: stackyard.wire.v1.Names.layout:type_name -> stackyard.wire.v1.Layout
+	18, // 14: stackyard.wire.v1.Layout.segments:type_name -> stackyard.events.v1.Segment
+	12, // 15: stackyard.wire.v1.Layout.sections:type_name -> stackyard.wire.v1.Section
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_samples_proto_init() }
@@ -1151,6 +1163,7 @@ func file_internal_wire_samples_proto_init() {
 	if File_internal_wire_samples_proto != nil {
 		return
 	}
+	file_internal_wire_branches_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

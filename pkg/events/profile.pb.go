@@ -39,7 +39,9 @@ type Profile struct {
 	// What it is compared with. Unset if nothing.
 	Base *Base `protobuf:"bytes,8,opt,name=base,proto3" json:"base,omitempty"`
 	// The functions whose own share rose beyond noise against the base, the steepest first.
-	Risen         []*FunctionCost `protobuf:"bytes,9,rep,name=risen,proto3" json:"risen,omitempty"`
+	Risen []*FunctionCost `protobuf:"bytes,9,rep,name=risen,proto3" json:"risen,omitempty"`
+	// The modules with the most recorded branches, up to 5.
+	Branches      []*BranchProfile `protobuf:"bytes,10,rep,name=branches,proto3" json:"branches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +135,13 @@ func (x *Profile) GetBase() *Base {
 func (x *Profile) GetRisen() []*FunctionCost {
 	if x != nil {
 		return x.Risen
+	}
+	return nil
+}
+
+func (x *Profile) GetBranches() []*BranchProfile {
+	if x != nil {
+		return x.Branches
 	}
 	return nil
 }
@@ -456,7 +465,7 @@ var File_pkg_events_profile_proto protoreflect.FileDescriptor
 
 const file_pkg_events_profile_proto_rawDesc = "" +
 	"\n" +
-	"\x18pkg/events/profile.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18pkg/events/symbols.proto\"\x9f\x03\n" +
+	"\x18pkg/events/profile.proto\x12\x13stackyard.events.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19pkg/events/branches.proto\x1a\x18pkg/events/symbols.proto\"\xdf\x03\n" +
 	"\aProfile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x120\n" +
 	"\x05start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12,\n" +
@@ -467,7 +476,9 @@ const file_pkg_events_profile_proto_rawDesc = "" +
 	"\aquality\x18\x06 \x01(\v2\x1c.stackyard.events.v1.QualityR\aquality\x12?\n" +
 	"\tfunctions\x18\a \x03(\v2!.stackyard.events.v1.FunctionCostR\tfunctions\x12-\n" +
 	"\x04base\x18\b \x01(\v2\x19.stackyard.events.v1.BaseR\x04base\x127\n" +
-	"\x05risen\x18\t \x03(\v2!.stackyard.events.v1.FunctionCostR\x05risen\"\xcf\x01\n" +
+	"\x05risen\x18\t \x03(\v2!.stackyard.events.v1.FunctionCostR\x05risen\x12>\n" +
+	"\bbranches\x18\n" +
+	" \x03(\v2\".stackyard.events.v1.BranchProfileR\bbranches\"\xcf\x01\n" +
 	"\aQuality\x12\x1c\n" +
 	"\ttruncated\x18\x01 \x01(\x04R\ttruncated\x12\x12\n" +
 	"\x04lost\x18\x02 \x01(\x04R\x04lost\x12+\n" +
@@ -519,7 +530,8 @@ var file_pkg_events_profile_proto_goTypes = []any{
 	(*FunctionCost)(nil),          // 2: stackyard.events.v1.FunctionCost
 	(*Base)(nil),                  // 3: stackyard.events.v1.Base
 	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*ModuleSymbols)(nil),         // 5: stackyard.events.v1.ModuleSymbols
+	(*BranchProfile)(nil),         // 5: stackyard.events.v1.BranchProfile
+	(*ModuleSymbols)(nil),         // 6: stackyard.events.v1.ModuleSymbols
 }
 var file_pkg_events_profile_proto_depIdxs = []int32{
 	4,  // 0: stackyard.events.v1.Profile.start:type_name -> google.protobuf.Timestamp
@@ -528,15 +540,16 @@ var file_pkg_events_profile_proto_depIdxs = []int32{
 	2,  // 3: stackyard.events.v1.Profile.functions:type_name -> stackyard.events.v1.FunctionCost
 	3,  // 4: stackyard.events.v1.Profile.base:type_name -> stackyard.events.v1.Base
 	2,  // 5: stackyard.events.v1.Profile.risen:type_name -> stackyard.events.v1.FunctionCost
-	5,  // 6: stackyard.events.v1.Quality.missing_symbols:type_name -> stackyard.events.v1.ModuleSymbols
-	4,  // 7: stackyard.events.v1.Base.start:type_name -> google.protobuf.Timestamp
-	4,  // 8: stackyard.events.v1.Base.end:type_name -> google.protobuf.Timestamp
-	1,  // 9: stackyard.events.v1.Base.quality:type_name -> stackyard.events.v1.Quality
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	5,  // 6: stackyard.events.v1.Profile.branches:type_name -> stackyard.events.v1.BranchProfile
+	6,  // 7: stackyard.events.v1.Quality.missing_symbols:type_name -> stackyard.events.v1.ModuleSymbols
+	4,  // 8: stackyard.events.v1.Base.start:type_name -> google.protobuf.Timestamp
+	4,  // 9: stackyard.events.v1.Base.end:type_name -> google.protobuf.Timestamp
+	1,  // 10: stackyard.events.v1.Base.quality:type_name -> stackyard.events.v1.Quality
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_pkg_events_profile_proto_init() }
@@ -544,6 +557,7 @@ func file_pkg_events_profile_proto_init() {
 	if File_pkg_events_profile_proto != nil {
 		return
 	}
+	file_pkg_events_branches_proto_init()
 	file_pkg_events_symbols_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

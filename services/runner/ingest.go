@@ -1,8 +1,10 @@
 package runner
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -14,12 +16,12 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/stackyard/stackyard/internal/input"
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/bind"
 	"github.com/stackyard/stackyard/services/runner/core"
-	"github.com/stackyard/stackyard/services/runner/input"
 	"github.com/stackyard/stackyard/services/runner/logs"
 	"github.com/stackyard/stackyard/services/runner/objfile"
 )
@@ -64,6 +66,15 @@ func Ingest(ctx context.Context, config Config, paths, binaries []string) error 
 	return errors.Join(errs...)
 }
 
+// notLogs are files that users may take for one, with what to do instead.
+var notLogs = map[string]string{
+	elf.ELFMAG:   "it is a program or a library, not a core; give it with --binary, or to `stackyard symbols upload`",
+	"LPKSHHRH":   "it is a journal file; pipe in `journalctl --file FILE`",
+	"PK\x03\x04": "it is a zip archive; unpack it first",
+	"BZh91AY&SY": "it is compressed with bzip2; pipe in `bzcat FILE`",
+	"MDMP":       "it is a minidump, which is not read",
+}
+
 type ingestion struct {
 	Config
 	courier     *courier
@@ -84,7 +95,7 @@ func (in *ingestion) read(path string) error {
 		return err
 	}
 	defer f.Close()
-	if f.IsCore {
+	if core.Is(f.Head) {
 		dump, err := core.Read(core.Input{File: f.Plain, Stream: f, TempDir: in.Site.Dir, Binaries: in.binaryPaths, Dir: filepath.Dir(path)})
 		if err != nil {
 			return err
@@ -92,6 +103,11 @@ func (in *ingestion) read(path string) error {
 		defer dump.Close()
 		in.add(dump.Occurrence, dump.Uploads(), dump.Key, dump.Program, f.Written())
 		return nil
+	}
+	for magic, advice := range notLogs {
+		if bytes.HasPrefix(f.Head, []byte(magic)) {
+			return errors.New(advice)
+		}
 	}
 	before := in.found
 	if err = in.scan(f, filepath.Dir(path)); err == nil && in.found == before {
@@ -124,8 +140,9 @@ func (in *ingestion) scan(f *input.File, dir string) error {
 		}
 	})
 	var progress uint64
+	text := f.Text()
 	for buffer, flushed := make([]byte, 256<<10), time.Now(); ; pause.Reset(pipePause) {
-		n, err := f.Read(buffer)
+		n, err := text.Read(buffer)
 		pause.Stop()
 		scanning.Lock()
 		if _, refusal := scanner.Write(buffer[:n]); err != nil || refusal != nil {

@@ -26,15 +26,15 @@ import (
 	"github.com/stackyard/stackyard/services/runner/snapshot"
 )
 
-// HeaderSize is how much of a file Is needs.
-const HeaderSize = 18
+// headSize is how much of a file Is needs.
+const headSize = 18
 
 // maxSegments is the highest vm.max_map_count that distributions set.
 const maxSegments = 1 << 20
 
 // Is reports whether a file that begins so is a core, of whatever machine.
 func Is(head []byte) bool {
-	return len(head) >= HeaderSize && bytes.HasPrefix(head, []byte(elf.ELFMAG)) && elf.Type(head[16]|head[17]) == elf.ET_CORE
+	return len(head) >= headSize && bytes.HasPrefix(head, []byte(elf.ELFMAG)) && elf.Type(head[16]|head[17]) == elf.ET_CORE
 }
 
 // Input is a core, and where to look for its binaries.

@@ -1,10 +1,9 @@
-// Package input opens a core or a log, and tells by its content which it is and how it is compressed.
+// Package input opens a file that a user gives, and tells by its content how it is compressed.
 package input
 
 import (
 	"bufio"
 	"bytes"
-	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -18,9 +17,10 @@ import (
 	"github.com/ulikunitz/xz"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/stackyard/stackyard/services/runner/core"
 )
+
+// headSize holds an ELF header.
+const headSize = 64
 
 // maxWindow is that of zstd --long, and bounds the memory of decompressing.
 const maxWindow = 128 << 20
@@ -38,19 +38,11 @@ var compressions = map[string]func(io.Reader) (io.Reader, error){
 	"\x1f\x8b":     func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) },
 }
 
-// others are files that users may take for a log, with what to do instead.
-var others = map[string]string{
-	elf.ELFMAG:   "it is a program or a library, not a core; give it with --binary, or to `stackyard symbols upload`",
-	"LPKSHHRH":   "it is a journal file; pipe in `journalctl --file FILE`",
-	"PK\x03\x04": "it is a zip archive; unpack it first",
-	"BZh91AY&SY": "it is compressed with bzip2; pipe in `bzcat FILE`",
-	"MDMP":       "it is a minidump, which is not read",
-}
-
-// File reads a core's bytes, or a log as UTF-8.
+// File reads the decompressed bytes.
 type File struct {
 	io.Reader
-	IsCore bool
+	// Head is the first of them.
+	Head []byte
 	// IsPipe says that it is no regular file.
 	IsPipe bool
 	// Plain is set if it can be read at any offset.
@@ -93,7 +85,7 @@ func (f *File) identify() error {
 		f.Plain = f.handle
 	}
 	content := bufio.NewReader(f.handle)
-	head, err := content.Peek(core.HeaderSize)
+	head, err := content.Peek(headSize)
 	for magic, decompress := range compressions {
 		if bytes.HasPrefix(head, []byte(magic)) {
 			inner, err := decompress(content)
@@ -101,7 +93,7 @@ func (f *File) identify() error {
 				return fmt.Errorf("it cannot be decompressed: %w", err)
 			}
 			content, f.Plain = bufio.NewReader(inner), nil
-			if head, err = content.Peek(core.HeaderSize); err != nil && !errors.Is(err, io.EOF) {
+			if head, err = content.Peek(headSize); err != nil && !errors.Is(err, io.EOF) {
 				return fmt.Errorf("it cannot be decompressed: %w", err)
 			}
 			break
@@ -110,17 +102,12 @@ func (f *File) identify() error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if f.Reader, f.IsCore = content, core.Is(head); f.IsCore {
-		return nil
-	}
-	for magic, advice := range others {
-		if bytes.HasPrefix(head, []byte(magic)) {
-			return errors.New(advice)
-		}
-	}
-	f.Reader = transform.NewReader(content, unicode.BOMOverride(transform.Nop))
+	f.Reader, f.Head = content, bytes.Clone(head)
 	return nil
 }
+
+// Text reads the file as UTF-8.
+func (f *File) Text() io.Reader { return transform.NewReader(f, unicode.BOMOverride(transform.Nop)) }
 
 // Written returns when the file was last written. For a pipe that is now.
 func (f *File) Written() time.Time {

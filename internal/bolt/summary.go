@@ -1,0 +1,100 @@
+package bolt
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/stackyard/stackyard/internal/x86"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+const (
+	maxWorst       = 10
+	maxDiagnostics = 100
+)
+
+// balance sums the counts of blocks.
+type balance struct {
+	// unconnected is the part of all that no counted edges lead to from an entry.
+	all, unconnected float64
+	// gap is by how much what enters inner blocks differs from what leaves them.
+	inner, gap float64
+}
+
+func share[N uint64 | float64](part, whole N) float64 {
+	if whole == 0 {
+		return 0
+	}
+	return float64(part) / float64(whole)
+}
+
+func (b balance) shares() (continuity, gap float64) {
+	return 1 - share(b.unconnected, b.all), share(b.gap, b.inner)
+}
+
+// connected returns, for each block, whether counted edges lead to it.
+func (f *function) connected() []bool {
+	successors := map[int][]int{}
+	for jump := range f.jumps {
+		successors[jump[0]] = append(successors[jump[0]], jump[1])
+	}
+	var next []int
+	for i, block := range f.Blocks {
+		if block.Entry || block.LandingPad || f.flows[i].entered {
+			next = append(next, i)
+		}
+	}
+	reached := make([]bool, len(f.Blocks))
+	for ; len(next) > 0; next = next[1:] {
+		if i := next[0]; !reached[i] {
+			reached[i], next = true, append(next, successors[i]...)
+		}
+	}
+	return reached
+}
+
+func (f *function) balance() (b balance) {
+	for i, reached := range f.connected() {
+		block, in, out := f.Blocks[i], float64(f.flows[i].in), float64(f.flows[i].out)
+		if b.all += max(in, out); !reached {
+			b.unconnected += max(in, out)
+		}
+		if last := f.Site(block.End - 1); !block.Entry && !block.LandingPad && (last == nil || last.Kind != x86.Return && last.Kind != x86.Halt) {
+			b.inner, b.gap = b.inner+max(in, out), b.gap+max(in, out)-min(in, out)
+		}
+	}
+	return b
+}
+
+// Summary says how good the profile is. It lacks the module.
+func (p *Profile) Summary() *events.BranchProfile {
+	s := &events.BranchProfile{
+		Plain: p.isPlain(), Translated: p.rewritten, Samples: p.counts.Taken, IgnoredSamples: p.counts.Ignored, IgnoredShare: share(p.counts.Ignored, p.counts.Taken),
+		Traces: p.verdicts[fits] + p.verdicts[mismatching] + p.verdicts[outOfRange], MismatchingTraces: p.verdicts[mismatching], OutOfRangeTraces: p.verdicts[outOfRange],
+		Functions: uint32(len(p.names)), Edges: uint32(len(p.edges)),
+	}
+	s.MismatchingShare, s.OutOfRangeShare = share(s.MismatchingTraces, s.Traces), share(s.OutOfRangeTraces, s.Traces)
+	var total balance
+	harm := map[*events.FunctionFlow]float64{}
+	for _, f := range slices.SortedFunc(maps.Values(p.hit), func(f, g *function) int { return cmp.Compare(f.Start, g.Start) }) {
+		s.Diagnostics = append(s.Diagnostics, f.Diagnostics...)
+		b := f.balance()
+		if f.Stub {
+			b = balance{}
+		}
+		total = balance{total.all + b.all, total.unconnected + b.unconnected, total.inner + b.inner, total.gap + b.gap}
+		if f.mismatching > 0 || b.unconnected > 0 {
+			worst := &events.FunctionFlow{Function: f.Name, Traces: f.traces, MismatchingTraces: f.mismatching, MismatchingShare: share(f.mismatching, f.traces)}
+			worst.Continuity, worst.FlowGap = b.shares()
+			s.WorstFunctions, harm[worst] = append(s.WorstFunctions, worst), float64(f.mismatching)+b.unconnected
+		}
+	}
+	if !s.Plain {
+		s.Continuity, s.FlowGap = total.shares()
+	}
+	slices.SortStableFunc(s.WorstFunctions, func(f, g *events.FunctionFlow) int { return cmp.Compare(harm[g], harm[f]) })
+	s.WorstFunctions = s.WorstFunctions[:min(len(s.WorstFunctions), maxWorst)]
+	s.Diagnostics, s.OmittedDiagnostics = s.Diagnostics[:min(len(s.Diagnostics), maxDiagnostics)], uint32(max(len(s.Diagnostics)-maxDiagnostics, 0))
+	return s
+}

@@ -1,0 +1,228 @@
+package branch
+
+import (
+	"cmp"
+	"debug/elf"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/stackyard/stackyard/internal/addr"
+)
+
+// recording sums what perf recorded, for all files: perf.data gives their
+// build IDs only at its end. Its traces hold places, and not yet addresses.
+type recording struct {
+	sums  *Counts
+	files []*file
+	// numbers gives indexes of files, of which the first stands for none.
+	numbers   map[fileKey]int
+	processes map[processID]*process
+}
+
+type processID int32
+
+type fileKey struct {
+	path, buildID string
+	// unmapped says that its places hold addresses as perf printed them, and not offsets.
+	unmapped bool
+}
+
+type file struct {
+	fileKey
+	// samples counts those of the processes that had it.
+	samples uint64
+}
+
+// A place is a file's number above placeBits, and an offset in it.
+const (
+	placeBits = 47
+	maxFiles  = 1<<(64-placeBits) - 1
+	// maxMappings is the kernel's usual limit for a process.
+	maxMappings = 1 << 16
+)
+
+type mapping struct {
+	start, end addr.Runtime
+	offset     addr.Offset
+	file       int
+}
+
+type process struct {
+	// mappings is sorted. A child shares its parent's, so they are never changed in place.
+	mappings []mapping
+	// samples counts those since the mappings last changed.
+	samples uint64
+}
+
+func newRecording() *recording {
+	return &recording{sums: New(), files: []*file{{}}, numbers: map[fileKey]int{}, processes: map[processID]*process{}}
+}
+
+// number returns 0 for anonymous memory, and once there are too many files.
+func (r *recording) number(key fileKey) int {
+	key.path = strings.TrimSuffix(key.path, " (deleted)")
+	if r.numbers[key] == 0 && len(r.files) < maxFiles && !strings.HasPrefix(key.path, "//") {
+		r.numbers[key], r.files = len(r.files), append(r.files, &file{fileKey: key})
+	}
+	return r.numbers[key]
+}
+
+// settle credits a process's samples to its files.
+func (r *recording) settle(p *process) {
+	if p == nil || p.samples == 0 {
+		return
+	}
+	credited := map[int]bool{}
+	for _, m := range p.mappings {
+		if !credited[m.file] {
+			credited[m.file], r.files[m.file].samples = true, r.files[m.file].samples+p.samples
+		}
+	}
+	p.samples = 0
+}
+
+// begin gives a process the mappings of its parent, or for an exec none.
+func (r *recording) begin(id processID, parent *process) *process {
+	r.settle(r.processes[id])
+	p := &process{}
+	if r.processes[id] = p; parent != nil {
+		p.mappings = parent.mappings
+	}
+	return p
+}
+
+func (r *recording) addMapping(id processID, added mapping) {
+	p := r.processes[id]
+	if p == nil {
+		p = r.begin(id, nil)
+	}
+	first := sort.Search(len(p.mappings), func(i int) bool { return p.mappings[i].end > added.start })
+	after := sort.Search(len(p.mappings), func(i int) bool { return p.mappings[i].start >= added.end })
+	// A JIT's many mappings matter only where they take a file's place.
+	if added.end <= added.start || added.file == 0 && first == after || len(p.mappings) > maxMappings {
+		return
+	}
+	r.settle(p)
+	middle := []mapping{added}
+	if first < after {
+		if m := p.mappings[first]; m.start < added.start {
+			middle = slices.Insert(middle, 0, mapping{m.start, added.start, m.offset, m.file})
+		}
+		if m := p.mappings[after-1]; m.end > added.end {
+			middle = append(middle, mapping{added.end, m.end, m.offset + addr.Offset(added.end-m.start), m.file})
+		}
+	}
+	p.mappings = slices.Concat(p.mappings[:first], middle, p.mappings[after:])
+}
+
+func placeIn(file int, offset uint64) addr.ELF {
+	if file == 0 || offset >= 1<<placeBits {
+		return Outside
+	}
+	return addr.ELF(uint64(file)<<placeBits | offset)
+}
+
+func (p *process) place(at addr.Runtime) addr.ELF {
+	if i := sort.Search(len(p.mappings), func(i int) bool { return p.mappings[i].end > at }); i < len(p.mappings) && p.mappings[i].start <= at {
+		return placeIn(p.mappings[i].file, uint64(at-p.mappings[i].start)+uint64(p.mappings[i].offset))
+	}
+	return Outside
+}
+
+func (r *recording) addStack(stack Stack, place func(addr.Runtime) addr.ELF) {
+	for taken, end := range stack.Runs() {
+		kind, n := taken.Count()
+		t := Trace{place(taken.From), place(taken.To), NoRun, kind}
+		if end != 0 {
+			t.End = place(end)
+		}
+		r.sums.Add(t, n)
+	}
+}
+
+// choose returns, for each file, whether it is the binary: by build ID, else by name.
+func (r *recording) choose(b *Binary) ([]bool, error) {
+	chosen := make([]bool, len(r.files))
+	var otherBuilds []string
+	for i, f := range r.files {
+		switch isNamed := filepath.Base(f.path) == b.Name || f.path == "" && f.unmapped; {
+		case f.buildID == "":
+			chosen[i] = isNamed
+		case b.is(f.buildID):
+			chosen[i] = true
+		case isNamed && !slices.Contains(otherBuilds, f.buildID):
+			otherBuilds = append(otherBuilds, f.buildID)
+		}
+	}
+	if slices.Contains(chosen, true) {
+		return chosen, nil
+	} else if len(otherBuilds) > 0 {
+		return nil, b.otherBuild(otherBuilds...)
+	}
+	var had []string
+	for _, f := range slices.SortedStableFunc(slices.Values(r.files[1:]), func(f, g *file) int { return cmp.Compare(g.samples, f.samples) }) {
+		if len(had) < maxForeign && !strings.HasPrefix(f.path, "[") {
+			had = append(had, f.path+describeBuild(f.buildID))
+		}
+	}
+	return nil, fmt.Errorf("none of its processes has %s%s; they have %s", b.Name, describeBuild(b.BuildID), cmp.Or(strings.Join(had, ", "), "no files"))
+}
+
+func describeBuild(buildID string) string {
+	if buildID == "" {
+		return ""
+	}
+	return " (build ID " + buildID + ")"
+}
+
+// address returns Outside for what is not in the binary's code.
+func (b *Binary) address(value uint64, unmapped bool) addr.ELF {
+	for _, p := range b.Loads {
+		if p.Flags&elf.PF_X != 0 && unmapped && b.Fixed && p.Contains(addr.ELF(value)) {
+			return addr.ELF(value)
+		}
+	}
+	// Without mappings, perf prints offsets if it is asked for brstackoff.
+	for _, p := range b.Loads {
+		if into := value - uint64(p.Offset); p.Flags&elf.PF_X != 0 && into < p.FileSize {
+			return p.Addr + addr.ELF(into)
+		}
+	}
+	return Outside
+}
+
+// extract adds the binary's part to c.
+func (r *recording) extract(c *Counts, b *Binary) error {
+	for _, p := range r.processes {
+		r.settle(p)
+	}
+	chosen, err := r.choose(b)
+	if err != nil {
+		return err
+	}
+	address := func(place addr.ELF) addr.ELF {
+		if place == NoRun {
+			return NoRun
+		} else if number := place >> placeBits; chosen[number] {
+			return b.address(uint64(place)%(1<<placeBits), r.files[number].unmapped)
+		}
+		return Outside
+	}
+	for t, n := range r.sums.Traces {
+		c.Add(Trace{address(t.From), address(t.To), address(t.End), t.Kind}, n)
+	}
+	for place, n := range r.sums.Samples {
+		c.Samples[address(place)] += n
+	}
+	ignored := r.sums.Taken
+	for i, f := range r.files {
+		if chosen[i] {
+			ignored -= min(ignored, f.samples)
+		}
+	}
+	c.Taken, c.Ignored = c.Taken+r.sums.Taken, c.Ignored+ignored
+	return nil
+}
