@@ -59,7 +59,7 @@ func (f *failures) config(o *options) (config runner.Config, err error) {
 	if err != nil {
 		return config, err
 	}
-	return runner.Config{Origin: f.origin, Site: s, Log: s.Log, Counted: f.showCounted, Uncounted: f.showUncounted, Sampled: o.showSampled}, nil
+	return runner.Config{Origin: f.origin, Site: s, Log: s.Log, Counted: f.showCounted, Uncounted: f.showUncounted, Sampled: o.showSampled, Branched: o.showBranches}, nil
 }
 
 func (f *failures) print(text string) {

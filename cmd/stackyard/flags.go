@@ -89,15 +89,19 @@ func timeFlag(flags *pflag.FlagSet, name, purpose string, set func(time.Time)) {
 	})
 }
 
-// maxHz is where copying stacks would take a tenth of the time that is sampled, or more.
-const maxHz = 10_000
+// maxRate is where copying stacks would take a tenth of the time that is sampled, or more.
+const maxRate = 10_000
 
-func hzFlag(flags *pflag.FlagSet, hz int) *int {
-	flags.Func("hz", fmt.Sprintf("take so `many` samples for each busy second of a thread (default %d)", hz), func(text string) (err error) {
-		if hz, err = strconv.Atoi(text); err != nil || hz < 1 || hz > maxHz {
-			return fmt.Errorf("want a whole number from 1 to %d", maxHz)
+// defaultBursts costs a program well under 1%.
+const defaultBursts = 19
+
+// rateFlag adds a flag that says how many things to take for each busy second of a thread.
+func rateFlag(flags *pflag.FlagSet, name, things string, rate int) *int {
+	flags.Func(name, fmt.Sprintf("take so `many` %s for each busy second of a thread (default %d)", things, rate), func(text string) (err error) {
+		if rate, err = strconv.Atoi(text); err != nil || rate < 1 || rate > maxRate {
+			return fmt.Errorf("want a whole number from 1 to %d", maxRate)
 		}
 		return nil
 	})
-	return &hz
+	return &rate
 }

@@ -30,6 +30,7 @@ type profileOptions struct {
 	base           *wire.ProfileQuery
 	format, output string
 	limit          uint
+	branches       []*events.BranchProfile
 }
 
 func profileCommand(o *options) *cobra.Command {
@@ -103,6 +104,8 @@ func (p *profileOptions) run(ctx context.Context) error {
 	err = p.options.query(ctx, func(ctx context.Context, conn *bus.Conn) (err error) {
 		if found, err = client.Profile(ctx, conn, p.query); err == nil && baseQuery != nil {
 			base, err = client.Profile(ctx, conn, baseQuery)
+		} else if err == nil && p.format == "top" {
+			p.branches, err = client.BranchSummaries(ctx, conn, p.query)
 		}
 		return err
 	})
@@ -114,6 +117,7 @@ func (p *profileOptions) run(ctx context.Context) error {
 		say("%s", problem)
 	}
 	switch {
+	case len(p.branches) > 0:
 	case found.Empty() && p.output != "" && p.output != "-":
 		return fmt.Errorf("%s was not written: %s", p.output, noSamples(found))
 	case found.Empty():
@@ -148,11 +152,10 @@ func (p *profileOptions) write(out *os.File, found, base *profile.Profile) (err 
 		if base != nil {
 			summary = found.Compare(base, int(p.limit))
 		}
-		if p.json {
+		if summary.Branches = p.branches; p.json {
 			return writeJSON(out, summary)
-		} else if !found.Empty() {
-			_, err = io.WriteString(out, styleFor(out).Profile(summary))
 		}
+		_, err = io.WriteString(out, styleFor(out).Profile(summary))
 		return err
 	}
 	// These formats have no place for it.
@@ -164,6 +167,21 @@ func (p *profileOptions) write(out *os.File, found, base *profile.Profile) (err 
 		return found.WriteFolded(out, base)
 	}
 	return found.WritePprof(out, base)
+}
+
+// showBranches says what a runner has recorded, and how to use it.
+func (o *options) showBranches(modules []*events.BranchProfile) {
+	if o.json {
+		return // as for samples
+	} else if len(modules) == 0 {
+		say("no branches were recorded; a higher --bursts takes more from a short run")
+		return
+	}
+	var counts []string
+	for _, m := range modules[:min(len(modules), 3)] {
+		counts = append(counts, fmt.Sprintf("%d through %s", m.GetSamples(), m.GetModule()))
+	}
+	say("branch stacks: %s; see `stackyard bolt BINARY -o FILE`", strings.Join(counts, ", "))
 }
 
 // showSampled says what a runner has sampled, and how to see it.

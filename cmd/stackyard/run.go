@@ -22,6 +22,7 @@ The service defaults to the program's base name, and the release to the build ID
 		Example: `  stackyard run -- ./server --port 8080
   stackyard run --service api --release 1.4.2 --label zone=eu -- ./start.sh
   stackyard run --profile -- make -j8
+  stackyard run --branches --bursts 1000 -- ./server --benchmark
   stackyard run --sanitizer-logs --fail-on-new --known known.json -- ctest -j8`,
 	}
 	flags := cmd.Flags()
@@ -30,7 +31,8 @@ The service defaults to the program's base name, and the release to the build ID
 	var program runner.Program
 	flags.BoolVar(&program.SanitizerLogs, "sanitizer-logs", false, "also take the races and sanitizer findings of processes whose stderr a harness swallows")
 	flags.BoolVar(&program.IgnoreStderr, "ignore-stderr", false, "report only deaths by a signal, and do not watch writes to stderr")
-	profile, hz := flags.Bool("profile", false, "also sample where the CPU time goes, for \"stackyard profile\""), hzFlag(flags, 99)
+	profile, hz := flags.Bool("profile", false, "also sample where the CPU time goes, for \"stackyard profile\""), rateFlag(flags, "hz", "samples", 99)
+	branches, bursts := flags.Bool("branches", false, "also record taken branches, for \"stackyard bolt\""), rateFlag(flags, "bursts", "branch stacks", defaultBursts)
 	cmd.MarkFlagsMutuallyExclusive("sanitizer-logs", "ignore-stderr")
 	cmd.RunE = action(func(cmd *cobra.Command, args []string) error {
 		if program.Args = args; len(args) == 0 {
@@ -40,6 +42,11 @@ The service defaults to the program's base name, and the release to the build ID
 			program.Hz = *hz
 		} else if flags.Changed("hz") {
 			return usageError("--hz needs --profile")
+		}
+		if *branches {
+			program.Bursts = *bursts
+		} else if flags.Changed("bursts") {
+			return usageError("--bursts needs --branches")
 		}
 		config, err := found.config(o)
 		if err != nil {

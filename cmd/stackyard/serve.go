@@ -23,7 +23,9 @@ What a given process starts is sampled too, as part of its service.`,
 	}
 	var targets runner.Targets
 	flags := cmd.Flags()
-	origin, hz := originFlags(flags, "file samples under"), hzFlag(flags, 19)
+	origin, hz := originFlags(flags, "file samples under"), rateFlag(flags, "hz", "samples", 19)
+	branches, bursts := flags.Bool("branches", false, "also record the taken branches of the given processes or cgroups, for \"stackyard bolt\""), rateFlag(flags, "bursts", "branch stacks", defaultBursts)
+	flags.StringArrayVar(&targets.BranchServices, "branches-of", nil, "record the branches of the services that match this `pattern`, and of no others; may be repeated")
 	flags.IntSliceVar(&targets.PIDs, "pid", nil, "sample the process with this `ID`; may be repeated")
 	flags.StringArrayVar(&targets.Cgroups, "cgroup", nil, "sample the cgroup at this `path`, and those below it; may be repeated")
 	cmd.MarkFlagsMutuallyExclusive("pid", "cgroup")
@@ -32,9 +34,16 @@ What a given process starts is sampled too, as part of its service.`,
 		if err != nil {
 			return err
 		}
-		targets.Hz = *hz
+		switch targets.Hz = *hz; {
+		case len(targets.BranchServices) > 0, *branches && len(targets.PIDs)+len(targets.Cgroups) > 0:
+			targets.Bursts = *bursts
+		case *branches:
+			return usageError("recording branches stops threads for a moment, so on a whole node each service must opt in: give --branches-of SERVICE")
+		case flags.Changed("bursts"):
+			return usageError("--bursts needs --branches or --branches-of")
+		}
 		return untilStopped(cmd, func(ctx context.Context) error {
-			return runner.Serve(ctx, runner.Config{Origin: origin, Site: s, Log: s.Log, Sampled: o.showSampled}, targets)
+			return runner.Serve(ctx, runner.Config{Origin: origin, Site: s, Log: s.Log, Sampled: o.showSampled, Branched: o.showBranches}, targets)
 		})
 	})
 	return cmd

@@ -14,8 +14,19 @@ const (
 	minUnsampled = 0.02
 )
 
-// Profile renders the totals, the quality and the table of functions.
+// Profile renders the totals, the quality and the table of functions, and then how good the branches are.
 func (s Style) Profile(profile *events.Profile) string {
+	var parts []string
+	if profile.GetSamples()+profile.GetQuality().GetLost() > 0 {
+		parts = append(parts, s.samples(profile))
+	}
+	for _, b := range profile.GetBranches() {
+		parts = append(parts, "Branches of "+s.Branches(b))
+	}
+	return strings.Join(parts, "\n")
+}
+
+func (s Style) samples(profile *events.Profile) string {
 	p := page{Style: s}
 	fmt.Fprintf(&p, "%s: %.1f s of CPU in %s, from %s to %s\n", s.paint(bold, Clip(cmp.Or(profile.GetService(), "all services"), maxName)),
 		profile.GetCpuSeconds(), Count(profile.GetSamples(), "sample"), s.Time(profile.GetStart().AsTime()), s.Time(profile.GetEnd().AsTime()))

@@ -1,4 +1,4 @@
-// Package aggregator keeps CPU samples by time, and answers with named
+// Package aggregator keeps CPU samples and branches by time, and answers with named
 // profiles. Each partition's store is a fold over its log, and holds only
 // addresses, so symbols that come later name old samples too.
 package aggregator
@@ -56,11 +56,13 @@ func (p *partition) run(ctx context.Context) (err error) {
 	if p.fold, err = fold.New(ctx, p.Bus, p.number.SampleStream(), p.db, p.Log, f.apply); err != nil {
 		return err
 	}
-	stop, err := p.Bus.Serve(ctx, p.number.ProfileSubject(), bus.Typed(p.profile))
-	if err != nil {
-		return err
+	for subject, handler := range map[string]bus.Handler{p.number.ProfileSubject(): bus.Typed(p.profile), p.number.BranchSubject(): bus.Typed(p.branches)} {
+		stop, err := p.Bus.Serve(ctx, subject, handler)
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
-	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.fold.Run(ctx) })
 	group.Go(func() error { return p.fold.Tick(ctx, f.limits.isDue) })

@@ -40,6 +40,8 @@ func (f *folder) apply(tx *fold.Tx, data []byte) {
 	batch := &wire.SampleBatch{}
 	if proto.Unmarshal(data, batch) != nil {
 		tx.Lose("batches of samples that could not be decoded")
+	} else if batch.GetId() != "" && len(batch.GetBranches()) > 0 {
+		f.addBranches(tx, batch)
 	} else if batch.GetId() != "" {
 		f.add(tx, batch)
 	}
@@ -54,6 +56,18 @@ type taggedSeries struct {
 	tags *wire.Tags
 }
 
+// anySeries is one of samples or of branches.
+type anySeries interface {
+	GetTags() []byte
+	GetFirst() int64
+	GetLast() int64
+}
+
+func checkTags(s anySeries) (tags *wire.Tags, ok bool) {
+	tags = &wire.Tags{}
+	return tags, proto.Unmarshal(s.GetTags(), tags) == nil && tags.GetOrigin().GetService() != "" && tags.GetOrigin().Check() == nil && s.GetFirst() > 0 && s.GetLast() >= s.GetFirst()
+}
+
 func checkBatch(batch *wire.SampleBatch) (byService map[string][]taggedSeries, ok bool) {
 	tree := calltree.Tree{CallTree: batch.GetTree()}
 	if tree.Check() != nil || len(batch.GetSeries()) == 0 {
@@ -61,9 +75,8 @@ func checkBatch(batch *wire.SampleBatch) (byService map[string][]taggedSeries, o
 	}
 	byService = map[string][]taggedSeries{}
 	for _, s := range batch.GetSeries() {
-		tags := &wire.Tags{}
-		if proto.Unmarshal(s.GetTags(), tags) != nil || tags.GetOrigin().GetService() == "" || tags.GetOrigin().Check() != nil ||
-			tags.GetPeriodNanoseconds() == 0 || s.GetFirst() <= 0 || s.GetLast() < s.GetFirst() {
+		tags, ok := checkTags(s)
+		if !ok || tags.GetPeriodNanoseconds() == 0 {
 			return nil, false
 		}
 		for n := range calltree.Counts(s.GetCounts()) {
@@ -81,18 +94,7 @@ func (f *folder) add(tx *fold.Tx, batch *wire.SampleBatch) {
 	if !ok {
 		tx.Lose("batches of samples that were malformed")
 		return
-	}
-	at := middle(batch.GetSeries())
-	switch {
-	case tx.Seen(batch.GetId()):
-		return
-	case at.Sub(tx.Time) > maxClockLead:
-		tx.Lose("batches of samples from a node whose clock is over an hour ahead")
-		return
-	case tx.Time.Sub(at) > f.limits.age:
-		tx.Lose("batches of samples that had expired when they came")
-		return
-	case !tx.Admit(batch.GetId(), at):
+	} else if !f.admit(tx, batch.GetId(), middle(batch.GetSeries())) {
 		return
 	}
 	record := f.openTree(tx)
@@ -120,8 +122,22 @@ func (f *folder) add(tx *fold.Tx, batch *wire.SampleBatch) {
 	tx.Set(f.treeID.key(), record)
 }
 
+// admit reports whether a batch is to be counted.
+func (f *folder) admit(tx *fold.Tx, id string, at time.Time) bool {
+	switch {
+	case tx.Seen(id):
+	case at.Sub(tx.Time) > maxClockLead:
+		tx.Lose("batches of samples from a node whose clock is over an hour ahead")
+	case tx.Time.Sub(at) > f.limits.age:
+		tx.Lose("batches of samples that had expired when they came")
+	default:
+		return tx.Admit(id, at)
+	}
+	return false
+}
+
 // middle returns that of the time which some series cover. A part is filed, and selected, by it.
-func middle(series []*wire.Series) time.Time {
+func middle[S anySeries](series []S) time.Time {
 	first, last := series[0].GetFirst(), series[0].GetLast()
 	for _, s := range series {
 		first, last = min(first, s.GetFirst()), max(last, s.GetLast())
@@ -156,22 +172,33 @@ func readTree(r *store.Reader, id treeID) calltree.Tree {
 // addPart reports whether the part's hour has begun to need its tree.
 func (f *folder) addPart(tx *fold.Tx, service string, part *PartRecord) (newUser bool) {
 	at := middle(part.Series)
-	h, record := hourOf(service, at), &HourRecord{}
-	size := setPart(tx, fmt.Sprintf("%s%s/%d", partsOf(h.token), fold.TimeKey(at), tx.Sequence), part)
+	h := hourOf(service, at)
+	changeHour(tx, h, func(record *HourRecord) {
+		if newUser = !slices.Contains(record.Trees, part.Tree); newUser {
+			record.Trees = append(record.Trees, part.Tree)
+		}
+		record.Bytes += setPart(tx, fmt.Sprintf("%s%s/%d", partsOf(h.token), fold.TimeKey(at), tx.Sequence), part)
+	})
+	openWindow(tx, service, at)
+	return newUser
+}
+
+// changeHour adds to an hour, which then has to be rolled up.
+func changeHour(tx *fold.Tx, h hour, change func(*HourRecord)) {
+	record := &HourRecord{}
 	tx.Get(hourPrefix+h.key(), record)
-	if newUser = !slices.Contains(record.Trees, part.Tree); newUser {
-		record.Trees = append(record.Trees, part.Tree)
-	}
-	record.Bytes += size
+	change(record)
 	tx.Set(hourPrefix+h.key(), record)
 	tx.SetBytes(finePrefix+h.key(), nil)
+}
 
+func openWindow(tx *fold.Tx, service string, at time.Time) {
 	start := at.Truncate(window)
 	end := start.Add(window)
-	if tx.Set(openPrefix+fold.TimeKey(end)+"/"+h.token, &wire.Window{Service: service, Start: start.UnixMilli(), End: end.UnixMilli()}); tx.Time.After(end.Add(grace)) {
+	tx.Set(openPrefix+fold.TimeKey(end)+"/"+events.ServiceToken(service), &wire.Window{Service: service, Start: start.UnixMilli(), End: end.UnixMilli()})
+	if tx.Time.After(end.Add(grace)) {
 		tx.SetNumber(lateKey, uint64(tx.Time.UnixMilli()))
 	}
-	return newUser
 }
 
 func setPart(tx *fold.Tx, key string, part *PartRecord) (size uint64) {

@@ -17,6 +17,10 @@ const formatVersion = 1
 const (
 	// part/SERVICE/TIME/UNIQUE: PartRecord, under the middle of its time
 	partPrefix = "part/"
+	// branch/SERVICE/TIME/UNIQUE: the same, with branches
+	branchPrefix = "branch/"
+	// loose/TIME/SERVICE: a span whose branches have yet to be summed
+	loosePrefix = "loose/"
 	// hour/TIME/SERVICE: HourRecord
 	hourPrefix = "hour/"
 	// fine/TIME/SERVICE: an hour that has yet to be rolled up
@@ -31,6 +35,8 @@ const (
 	releasePrefix = "release/"
 	// layout/MODULE-ID: wire.Layout. It is a cache, and no part of the fold.
 	layoutPrefix = "layout/"
+	// blocks/MODULE-ID/SOURCE/ADDRESS: wire.BlockMap. So is this.
+	blocksPrefix = "blocks/"
 
 	// The number of the tree that grows, the bytes of all trees and parts, and when the last late batch came.
 	currentTreeKey, bytesKey, lateKey = "current-tree", "bytes", "late"
@@ -44,7 +50,20 @@ func (id treeID) pieces() string { return fmt.Sprintf("%s%012d/", piecePrefix, i
 
 func timeKey(ms int64) string { return fold.TimeKey(time.UnixMilli(ms)) }
 
-// hour is one of one service.
+// untilKey ends a scan. 0 is no end.
+func untilKey(ms int64) string {
+	if ms == 0 {
+		return ""
+	}
+	return timeKey(ms)
+}
+
+// keyWithin files a sum in its span. It may begin or end just outside the one that its parts' middles lay in.
+func keyWithin(at, start time.Time, span time.Duration) string {
+	return timeKey(min(max(at.UnixMilli(), start.UnixMilli()), start.Add(span).UnixMilli()-1))
+}
+
+// hour is one of one service, or a shorter span.
 type hour struct {
 	start time.Time
 	// token is the service's.
@@ -63,4 +82,5 @@ func parseHour(key string) hour {
 	return hour{time.UnixMilli(ms), token}
 }
 
-func partsOf(token string) string { return partPrefix + token + "/" }
+func partsOf(token string) string    { return partPrefix + token + "/" }
+func branchesOf(token string) string { return branchPrefix + token + "/" }

@@ -42,6 +42,11 @@ func first(r *store.Reader, prefix string, before time.Time) (hour, bool) {
 	return hour{}, false
 }
 
+// loose returns the first span whose branches are due to be summed.
+func loose(r *store.Reader, now time.Time) (hour, bool) {
+	return first(r, loosePrefix, now.Add(time.Hour-branchSpan-looseTime))
+}
+
 func (l limits) expired(r *store.Reader, now time.Time) (hour, bool) {
 	if r.Number(bytesKey) > l.bytes {
 		return first(r, hourPrefix, now.Add(2*time.Hour+maxClockLead))
@@ -65,7 +70,8 @@ func closed(r *store.Reader, now time.Time) (keys []string) {
 func (l limits) isDue(r *store.Reader, now time.Time) bool {
 	_, expires := l.expired(r, now)
 	_, rolls := first(r, finePrefix, now.Add(-l.fine))
-	return expires || rolls || len(closed(r, now)) > 0
+	_, sums := loose(r, now)
+	return expires || rolls || sums || len(closed(r, now)) > 0
 }
 
 // maintain does a bounded part of what time has made due. The next entry goes on.
@@ -83,6 +89,10 @@ func (f *folder) maintain(tx *fold.Tx) {
 		expire(tx, h)
 	} else if h, ok := first(&tx.Reader, finePrefix, tx.Time.Add(-f.limits.fine)); ok {
 		rollUp(tx, h, &f.counter)
+		sumBranches(tx, h, time.Hour)
+	} else if h, ok := loose(&tx.Reader, tx.Time); ok {
+		sumBranches(tx, h, branchSpan)
+		tx.Delete(loosePrefix + h.key())
 	}
 }
 
@@ -103,15 +113,16 @@ func rollUp(tx *fold.Tx, h hour, counter *calltree.Counter) {
 	sums.addParts(&tx.Reader, h.token, fold.TimeKey(h.start), fold.TimeKey(h.start.Add(time.Hour)))
 	record := removeParts(tx, h)
 	for i, s := range sums.all() {
-		// A series may begin or end just outside the hour that its parts' middles lay in.
-		at := min(max(middle([]*wire.Series{s.Series}).UnixMilli(), h.start.UnixMilli()), h.start.Add(time.Hour).UnixMilli()-1)
-		record.Bytes += setPart(tx, fmt.Sprintf("%s%s/hour%d", partsOf(h.token), timeKey(at), i), &PartRecord{Tree: uint64(s.tree), Series: []*wire.Series{s.Series}})
+		record.Bytes += setPart(tx, fmt.Sprintf("%s%s/hour%d", partsOf(h.token), keyWithin(middle([]*wire.Series{s.Series}), h.start, time.Hour), i), &PartRecord{Tree: uint64(s.tree), Series: []*wire.Series{s.Series}})
 	}
 	tx.Set(hourPrefix+h.key(), record)
 }
 
 func expire(tx *fold.Tx, h hour) {
-	for _, number := range removeParts(tx, h).Trees {
+	removed := removeParts(tx, h)
+	tx.DeleteBetween(branchesOf(h.token)+fold.TimeKey(h.start), branchesOf(h.token)+fold.TimeKey(h.start.Add(time.Hour)))
+	tx.SetNumber(bytesKey, tx.Number(bytesKey)-removed.BranchBytes)
+	for _, number := range removed.Trees {
 		id, record := treeID(number), &TreeRecord{}
 		tx.Get(id.key(), record)
 		if record.Users--; record.Users > 0 {

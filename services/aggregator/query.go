@@ -36,12 +36,8 @@ func selectSamples(r *store.Reader, q *wire.ProfileQuery) *wire.ProfilePart {
 		tags.Origin.Node, tags.Origin.Labels = "", nil
 		return wire.Marshal(tags), true
 	})
-	until := ""
-	if q.GetUntil() != 0 {
-		until = timeKey(q.GetUntil())
-	}
-	for _, token := range serviceTokens(r, q.GetOrigin().GetService()) {
-		sums.addParts(r, token, timeKey(q.GetSince()), until)
+	for _, token := range serviceTokens(r, partPrefix, q.GetOrigin().GetService()) {
+		sums.addParts(r, token, timeKey(q.GetSince()), untilKey(q.GetUntil()))
 	}
 	tree := calltree.NewBuilder(nil)
 	var graft *calltree.Graft
@@ -65,14 +61,14 @@ func selectSamples(r *store.Reader, q *wire.ProfileQuery) *wire.ProfilePart {
 	return answer
 }
 
-// serviceTokens returns that of a service, or for "" those of all that have parts.
-func serviceTokens(r *store.Reader, service string) (tokens []string) {
+// serviceTokens returns that of a service, or for "" those of all that have parts under a prefix.
+func serviceTokens(r *store.Reader, prefix, service string) (tokens []string) {
 	if service != "" {
 		return []string{events.ServiceToken(service)}
 	}
 	for after, more := "", true; more; {
 		more = false
-		for key := range r.ScanBetween(partPrefix, after, "") {
+		for key := range r.ScanBetween(prefix, after, "") {
 			token, _, _ := strings.Cut(key, "/")
 			tokens, after, more = append(tokens, token), token+"/\xfe", true
 			break

@@ -28,8 +28,10 @@ const (
 type PartRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The tree that its stacks are numbers of.
-	Tree          uint64         `protobuf:"varint,1,opt,name=tree,proto3" json:"tree,omitempty"`
-	Series        []*wire.Series `protobuf:"bytes,2,rep,name=series,proto3" json:"series,omitempty"`
+	Tree   uint64         `protobuf:"varint,1,opt,name=tree,proto3" json:"tree,omitempty"`
+	Series []*wire.Series `protobuf:"bytes,2,rep,name=series,proto3" json:"series,omitempty"`
+	// A part has either these, or a tree and series.
+	Branches      []*wire.BranchSeries `protobuf:"bytes,3,rep,name=branches,proto3" json:"branches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +76,13 @@ func (x *PartRecord) GetTree() uint64 {
 func (x *PartRecord) GetSeries() []*wire.Series {
 	if x != nil {
 		return x.Series
+	}
+	return nil
+}
+
+func (x *PartRecord) GetBranches() []*wire.BranchSeries {
+	if x != nil {
+		return x.Branches
 	}
 	return nil
 }
@@ -145,6 +154,7 @@ type HourRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Bytes         uint64                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	Trees         []uint64               `protobuf:"varint,2,rep,packed,name=trees,proto3" json:"trees,omitempty"`
+	BranchBytes   uint64                 `protobuf:"varint,3,opt,name=branch_bytes,json=branchBytes,proto3" json:"branch_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,24 +203,33 @@ func (x *HourRecord) GetTrees() []uint64 {
 	return nil
 }
 
+func (x *HourRecord) GetBranchBytes() uint64 {
+	if x != nil {
+		return x.BranchBytes
+	}
+	return 0
+}
+
 var File_services_aggregator_records_proto protoreflect.FileDescriptor
 
 const file_services_aggregator_records_proto_rawDesc = "" +
 	"\n" +
-	"!services/aggregator/records.proto\x12\x17stackyard.aggregator.v1\x1a\x1binternal/wire/samples.proto\"S\n" +
+	"!services/aggregator/records.proto\x12\x17stackyard.aggregator.v1\x1a\x1cinternal/wire/branches.proto\x1a\x1binternal/wire/samples.proto\"\x90\x01\n" +
 	"\n" +
 	"PartRecord\x12\x12\n" +
 	"\x04tree\x18\x01 \x01(\x04R\x04tree\x121\n" +
-	"\x06series\x18\x02 \x03(\v2\x19.stackyard.wire.v1.SeriesR\x06series\"N\n" +
+	"\x06series\x18\x02 \x03(\v2\x19.stackyard.wire.v1.SeriesR\x06series\x12;\n" +
+	"\bbranches\x18\x03 \x03(\v2\x1f.stackyard.wire.v1.BranchSeriesR\bbranches\"N\n" +
 	"\n" +
 	"TreeRecord\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x14\n" +
-	"\x05users\x18\x03 \x01(\rR\x05users\"8\n" +
+	"\x05users\x18\x03 \x01(\rR\x05users\"[\n" +
 	"\n" +
 	"HourRecord\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12\x14\n" +
-	"\x05trees\x18\x02 \x03(\x04R\x05treesB8Z6github.com/stackyard/stackyard/services/aggregatorb\x06proto3"
+	"\x05trees\x18\x02 \x03(\x04R\x05trees\x12!\n" +
+	"\fbranch_bytes\x18\x03 \x01(\x04R\vbranchBytesB8Z6github.com/stackyard/stackyard/services/aggregatorb\x06proto3"
 
 var (
 	file_services_aggregator_records_proto_rawDescOnce sync.Once
@@ -226,18 +245,20 @@ func file_services_aggregator_records_proto_rawDescGZIP() []byte {
 
 var file_services_aggregator_records_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_services_aggregator_records_proto_goTypes = []any{
-	(*PartRecord)(nil),  // 0: stackyard.aggregator.v1.PartRecord
-	(*TreeRecord)(nil),  // 1: stackyard.aggregator.v1.TreeRecord
-	(*HourRecord)(nil),  // 2: stackyard.aggregator.v1.HourRecord
-	(*wire.Series)(nil), // 3: stackyard.wire.v1.Series
+	(*PartRecord)(nil),        // 0: stackyard.aggregator.v1.PartRecord
+	(*TreeRecord)(nil),        // 1: stackyard.aggregator.v1.TreeRecord
+	(*HourRecord)(nil),        // 2: stackyard.aggregator.v1.HourRecord
+	(*wire.Series)(nil),       // 3: stackyard.wire.v1.Series
+	(*wire.BranchSeries)(nil), // 4: stackyard.wire.v1.BranchSeries
 }
 var file_services_aggregator_records_proto_depIdxs = []int32{
 	3, // 0: stackyard.aggregator.v1.PartRecord.series:type_name -> stackyard.wire.v1.Series
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	4, // 1: stackyard.aggregator.v1.PartRecord.branches:type_name -> stackyard.wire.v1.BranchSeries
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_services_aggregator_records_proto_init() }

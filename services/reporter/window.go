@@ -44,7 +44,7 @@ func (t tracker) noteWindow(w *wire.Window, summary *events.Profile) {
 		}
 		return
 	}
-	if t.Delete(key); !t.Admit(windowID(w), t.Time) || summary.GetSamples()+summary.GetQuality().GetLost() == 0 {
+	if t.Delete(key); !t.Admit(windowID(w), t.Time) || summary.GetSamples()+summary.GetQuality().GetLost() == 0 && len(summary.GetBranches()) == 0 {
 		return
 	}
 	t.Report(&events.Report{
@@ -85,11 +85,15 @@ func (p *partition) summarizeWindows(ctx context.Context) error {
 }
 
 func (p *partition) logSummary(ctx context.Context, w *wire.Window) error {
-	window, err := client.Profile(ctx, p.Bus, &wire.ProfileQuery{Origin: &events.Origin{Service: w.GetService()}, Since: w.GetStart(), Until: w.GetEnd()})
+	query := &wire.ProfileQuery{Origin: &events.Origin{Service: w.GetService()}, Since: w.GetStart(), Until: w.GetEnd()}
+	window, err := client.Profile(ctx, p.Bus, query)
 	if err != nil {
 		return err
 	}
 	summary := window.Summary(windowFunctions)
+	if summary.Branches, err = client.BranchSummaries(ctx, p.Bus, query); err != nil {
+		return err
+	}
 	summary.Service, summary.Start, summary.End = w.GetService(), timestamppb.New(time.UnixMilli(w.GetStart())), timestamppb.New(time.UnixMilli(w.GetEnd()))
 	if release, before := releasesToCompare(window); before != nil {
 		until := min(before.GetLast()+1, w.GetEnd())

@@ -1,17 +1,12 @@
 package runner
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
-	"time"
 
-	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/calltree"
 	"github.com/stackyard/stackyard/internal/mmap"
 	"github.com/stackyard/stackyard/internal/wire"
@@ -19,6 +14,7 @@ import (
 	"github.com/stackyard/stackyard/services/runner/objfile"
 	"github.com/stackyard/stackyard/services/runner/procfs"
 	"github.com/stackyard/stackyard/services/runner/sample"
+	"github.com/stackyard/stackyard/services/runner/trace"
 )
 
 // maxQueuedBatches lets the sampler go on while a large binary is copied to the spool.
@@ -31,17 +27,53 @@ type profiler struct {
 	log     *slog.Logger
 	queue   chan func()
 	running sync.WaitGroup
+	// stopper is set in one that records branches.
+	stopper *trace.Stopper
 
 	// totals is of all batches so far. dropped counts the samples that the spool could not take, and that no batch has told of yet.
 	totals  *events.Profile
 	dropped uint64
 }
 
-func newProfiler(c *courier, hz int, origin *events.Origin) (p *profiler, err error) {
-	p = &profiler{courier: c, log: c.Log, queue: make(chan func(), maxQueuedBatches), totals: &events.Profile{Service: origin.GetService(), Quality: &events.Quality{}}}
-	p.Sampler, err = sample.New(sample.Config{Hz: hz, Origin: origin, Deliver: func(batch *wire.SampleBatch, binaries []sample.Binary) {
-		p.queue <- func() { p.keep(batch, binaries) }
-	}})
+// Rates says how much to record for each busy second of a thread. 0 is nothing.
+type Rates struct {
+	// Hz is of stacks, and Bursts of branch stacks.
+	Hz, Bursts int
+	// BranchServices holds patterns of the services whose branches are recorded. If it is empty, all are.
+	BranchServices []string
+}
+
+// start returns the profilers that the rates ask for, running. target says what each is to sample.
+func (r *Rates) start(c *courier, origin *events.Origin, stopper *trace.Stopper, target func(*sample.Sampler) error) (all []*profiler, err error) {
+	add := func(p *profiler, failure error) {
+		if err = failure; err == nil {
+			all, err = append(all, p), target(p.Sampler)
+		}
+	}
+	// This one comes first, as the other's buffers take what locked memory there is.
+	if r.Bursts > 0 {
+		add(newBranchProfiler(c, r.Bursts, origin, r.BranchServices, stopper))
+	}
+	if r.Hz > 0 && err == nil {
+		add(newProfiler(c, sample.Config{Hz: r.Hz, Origin: origin}))
+	}
+	for _, p := range all {
+		if err != nil {
+			p.Close()
+		} else {
+			p.start()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+func newProfiler(c *courier, config sample.Config) (p *profiler, err error) {
+	p = &profiler{courier: c, log: c.Log, queue: make(chan func(), maxQueuedBatches), totals: &events.Profile{Service: config.Origin.GetService(), Quality: &events.Quality{}}}
+	config.Deliver = func(batch *wire.SampleBatch, binaries []sample.Binary) { p.queue <- func() { p.keep(batch, binaries) } }
+	p.Sampler, err = sample.New(config)
 	return p, err
 }
 
@@ -57,13 +89,28 @@ func (p *profiler) start() {
 	})
 }
 
-// finish returns the totals once all is in the spool.
-func (p *profiler) finish() *events.Profile {
+// finish returns once all is in the spool.
+func (p *profiler) finish() {
+	if p.stopper != nil {
+		p.stopper.Close()
+	}
 	p.Stop()
 	p.running.Wait()
 	p.Close()
-	p.totals.CpuSeconds = float64(p.totals.Samples) / float64(p.Hz)
-	return p.totals
+}
+
+// tell gives the totals.
+func (p *profiler) tell(config *Config) {
+	if p.stopper == nil {
+		p.totals.CpuSeconds = float64(p.totals.Samples) / float64(p.Hz)
+		config.Sampled(p.totals)
+		return
+	}
+	if err := p.stopper.Failure(); err != nil {
+		p.log.Warn("the branches of some threads were not recorded", "reason", err)
+	}
+	slices.SortStableFunc(p.totals.Branches, func(a, b *events.BranchProfile) int { return cmp.Compare(b.Samples, a.Samples) })
+	config.Branched(p.totals.Branches)
 }
 
 func (p *profiler) keep(batch *wire.SampleBatch, binaries []sample.Binary) {
@@ -71,6 +118,10 @@ func (p *profiler) keep(batch *wire.SampleBatch, binaries []sample.Binary) {
 		if err := p.keepBinary(b); err != nil {
 			p.log.Warn(b.Path+" could not be kept for its symbols", "error", err)
 		}
+	}
+	if p.stopper != nil {
+		p.keepBranches(batch)
+		return
 	}
 	var samples, truncated, lost uint64
 	tree := calltree.Tree{CallTree: batch.GetTree()}
@@ -113,87 +164,4 @@ func (p *profiler) keepBinary(b sample.Binary) (err error) {
 		f.Prepare()
 		return errors.Join(p.courier.keepFiles(f.Uploads())...)
 	})
-}
-
-// Targets is what `serve runner` samples. With none, it is the whole node.
-type Targets struct {
-	PIDs    []int
-	Cgroups []string
-	Hz      int
-}
-
-// livenessPeriod is how soon the end of the last given process is noticed.
-const livenessPeriod = 500 * time.Millisecond
-
-// Serve samples until ctx ends, or until all of the given processes have.
-func Serve(ctx context.Context, config Config, targets Targets) error {
-	// What is in the spool when the signal comes is still delivered.
-	courier := startCourier(context.WithoutCancel(ctx), config, true)
-	defer courier.finish()
-	p, err := newProfiler(courier, targets.Hz, config.origin(""))
-	if err != nil {
-		return err
-	}
-	if err := targets.addTo(p.Sampler); err != nil {
-		p.Close()
-		return err
-	}
-	if err := p.NoKernel(); err != nil {
-		config.Log.Info("time in the kernel is not sampled", "reason", err)
-	}
-	p.start()
-	config.Log.Info(fmt.Sprintf("sampling at %d Hz", targets.Hz))
-	for alive := slices.Clone(targets.PIDs); bus.Sleep(ctx, livenessPeriod) == nil; {
-		alive = slices.DeleteFunc(alive, func(pid int) bool {
-			status := procfs.ID(pid).Status()
-			return status.Process == 0 || status.State == 'Z' && status.Threads <= 1
-		})
-		if len(alive) == 0 && len(targets.PIDs) > 0 {
-			config.Log.Info("all given processes have ended")
-			break
-		}
-	}
-	config.Sampled(p.finish())
-	return nil
-}
-
-func (t *Targets) addTo(s *sample.Sampler) error {
-	if len(t.PIDs)+len(t.Cgroups) == 0 {
-		return s.AddNode()
-	}
-	for _, pid := range slices.Compact(slices.Sorted(slices.Values(t.PIDs))) {
-		if err := s.AddProcess(procfs.ID(pid)); err != nil {
-			return fmt.Errorf("--pid %d: %w", pid, err)
-		}
-	}
-	var paths []string
-	for _, given := range t.Cgroups {
-		path, err := cgroupPath(given)
-		if err != nil {
-			return fmt.Errorf("--cgroup: %w", err)
-		}
-		paths = append(paths, path+"/")
-	}
-	slices.Sort(paths)
-	// One that lies in another would be sampled twice.
-	for last := "\x00"; len(paths) > 0; paths = paths[1:] {
-		if strings.HasPrefix(paths[0], last) {
-			continue
-		}
-		last = paths[0]
-		if err := s.AddCgroup(last); err != nil {
-			return fmt.Errorf("--cgroup %s: %w", filepath.Clean(last), err)
-		}
-	}
-	return nil
-}
-
-// cgroupPath takes a directory, or a path as /proc/PID/cgroup gives it.
-func cgroupPath(given string) (path string, err error) {
-	for _, root := range []string{"/sys/fs/cgroup/unified", "/sys/fs/cgroup", ""} {
-		if path, err = filepath.EvalSymlinks(filepath.Join(root, given)); err == nil {
-			return filepath.Abs(path)
-		}
-	}
-	return "", err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/listen"
 	"github.com/stackyard/stackyard/services/runner/objfile"
+	"github.com/stackyard/stackyard/services/runner/sample"
 	"github.com/stackyard/stackyard/services/runner/tap"
 	"github.com/stackyard/stackyard/services/runner/trace"
 )
@@ -23,14 +24,13 @@ type Program struct {
 	SanitizerLogs bool
 	// IgnoreStderr takes nothing that is printed, and leaves writes to stderr alone.
 	IgnoreStderr bool
-	// Hz is how often to sample each second of CPU time, or 0.
-	Hz int
+	Rates
 }
 
 // Run runs the program to its end, and returns its exit status as a shell
 // gives it. A program that does not fail costs no connection and no file.
 func Run(ctx context.Context, config Config, program Program) (int, error) {
-	courier := startCourier(ctx, config, program.Hz > 0)
+	courier := startCourier(ctx, config, program.Hz+program.Bursts > 0)
 	listener := listen.New(program.SanitizerLogs, func(o *events.Occurrence, files []objfile.Upload) {
 		courier.keepFilesOf(o, files)
 		o.Id = rand.Text()
@@ -44,15 +44,17 @@ func Run(ctx context.Context, config Config, program Program) (int, error) {
 		written.Wait()
 	}
 	var stderr *tap.Tap
-	var profile *profiler
+	var profilers []*profiler
+	var stopper *trace.Stopper
+	if program.Bursts > 0 {
+		stopper = &trace.Stopper{}
+	}
 	status, err := trace.Run(trace.Config{
-		Args: program.Args, Env: program.environment(), Warn: warn, Ended: listener.Ended,
+		Args: program.Args, Env: program.environment(), Warn: warn, Ended: listener.Ended, Stopper: stopper,
 		Prepare: func() (tapped bool) {
 			var err error
-			if program.Hz > 0 {
-				if profile, err = profileChildren(courier, program.Hz, config.origin(filepath.Base(program.Args[0]))); err != nil {
-					warn("the program runs, but is not profiled: " + err.Error())
-				}
+			if profilers, err = program.start(courier, config.origin(filepath.Base(program.Args[0])), stopper, (*sample.Sampler).AddChildren); err != nil {
+				warn("the program runs, but is not profiled: " + err.Error())
 			}
 			if program.IgnoreStderr {
 				return false
@@ -69,31 +71,19 @@ func Run(ctx context.Context, config Config, program Program) (int, error) {
 		}
 	}
 	listener.Close()
-	var totals *events.Profile
-	if profile != nil {
-		totals = profile.finish()
+	for _, p := range profilers {
+		p.finish()
 	}
-	if courier.finish(); totals != nil && err == nil {
-		config.Sampled(totals)
+	courier.finish()
+	for _, p := range profilers {
+		if err == nil {
+			p.tell(&config)
+		}
 	}
 	if trace.PassOnInterrupt(status); status.Signaled() {
 		return 128 + int(status.Signal()), err
 	}
 	return status.ExitStatus(), err
-}
-
-// profileChildren samples the programs that the calling thread starts.
-func profileChildren(c *courier, hz int, origin *events.Origin) (*profiler, error) {
-	p, err := newProfiler(c, hz, origin)
-	if err != nil {
-		return nil, err
-	}
-	if err := p.AddChildren(); err != nil {
-		p.Close()
-		return nil, err
-	}
-	p.start()
-	return p, nil
 }
 
 func (p *Program) environment() []string {

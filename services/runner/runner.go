@@ -25,6 +25,8 @@ type Config struct {
 	Uncounted func(*events.Occurrence)
 	// Sampled is told the totals of a profile, once that has ended.
 	Sampled func(*events.Profile)
+	// Branched is told how many branch stacks ran through each module, the most first.
+	Branched func([]*events.BranchProfile)
 }
 
 // maxProgramName is that of a file, and within the limit of a service's.

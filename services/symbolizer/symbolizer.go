@@ -90,6 +90,7 @@ func (s *service) serve(ctx context.Context) error {
 		bus.OfferSubject:   bus.Typed(s.files.receive),
 		bus.ModulesSubject: bus.Typed(s.files.list),
 		bus.NamesSubject:   bus.Typed(s.names),
+		bus.BlocksSubject:  bus.Typed(s.blocks),
 	} {
 		stop, err := s.Bus.Serve(ctx, subject, handler)
 		if err != nil {

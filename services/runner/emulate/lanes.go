@@ -92,7 +92,9 @@ func (m *Machine) shuffle() bool {
 		each(8, func(_, first int) uint64 { return b.lane(first, 8) })
 	case 0x66_3_0f: // PALIGNR
 		a, b = m.first(size), m.second(size)
-		each(1, func(n, first int) uint64 { return uint64(sources[^(n+order)>>4&1][first+(n+order)%16]) * number(n+order < 32) })
+		each(1, func(n, first int) uint64 {
+			return uint64(sources[^(n+order)>>4&1][first+(n+order)%16]) * number(n+order < 32)
+		})
 	case 0x1_c6: // SHUFPS
 		a, b = m.first(size), m.second(size)
 		each(4, func(n, first int) uint64 { return sources[n/2].lane(first+order>>(2*n)&3, 4) })

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/branch"
 	"github.com/stackyard/stackyard/internal/bytesio"
 	"github.com/stackyard/stackyard/internal/cfi"
 	"github.com/stackyard/stackyard/services/runner/procfs"
@@ -64,6 +65,8 @@ type Sample struct {
 	Registers cfi.Registers
 	// Stack begins at the stack pointer.
 	Stack []byte
+	// Branches is all that a tick has, if anything.
+	Branches branch.Stack
 }
 
 // Look fixes which samples ReadSamples may take, and returns all changes up to
@@ -139,7 +142,11 @@ func (s *Session) ReadSamples(until Time, handle func(*Sample)) (lost uint64) {
 		if next == nil {
 			return lost
 		}
-		sample.read(next)
+		if s.ticks {
+			sample.readTick(next)
+		} else {
+			sample.read(next)
+		}
 		handle(&sample)
 		next.skip()
 	}
@@ -149,6 +156,15 @@ func (s *Session) ReadSamples(until Time, handle func(*Sample)) (lost uint64) {
 var sampledRegisters = [...]cfi.Register{
 	cfi.RAX, cfi.RBX, cfi.RCX, cfi.RDX, cfi.RSI, cfi.RDI, cfi.RBP, cfi.RSP, cfi.RIP,
 	cfi.R8, cfi.R9, cfi.R10, cfi.R11, cfi.R12, cfi.R13, cfi.R14, cfi.R15,
+}
+
+func (s *Sample) readTick(r *ring) {
+	const entriesAt = 32
+	ids := r.word(8)
+	*s = Sample{Process: procfs.ID(int32(ids)), Thread: procfs.ID(int32(ids >> 32)), Time: Time(r.word(16)), InProgram: true, Branches: s.Branches[:0]}
+	if _, _, size := r.header(); size > entriesAt {
+		s.Branches = s.Branches.AppendEntries(r.bytes(entriesAt, size-entriesAt))
+	}
 }
 
 func (s *Sample) read(r *ring) {

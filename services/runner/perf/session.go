@@ -23,6 +23,7 @@ const (
 	ringTime         = 400 * time.Millisecond
 	minRing, maxRing = 256 << 10, 16 << 20
 	changeRing       = 128 << 10
+	branchRing       = 64 << 10
 
 	// userRegisters selects the general registers and rip.
 	userRegisters = 0xff01ff
@@ -53,8 +54,32 @@ type Session struct {
 	samples, changes []*ring
 	// sampling holds the events that sample, and others those that report changes.
 	sampling, others []int
+	// ticks says that samples have no stacks, and lbr that they have the processor's record of branches.
+	ticks, lbr bool
 	// old is set on a kernel that gives no build IDs, or does not count losses.
 	old bool
+}
+
+// OpenTicks is like Open for samples that are read at once, and are taken only
+// in a thread's own code. They have its last branches, if all processors record those.
+func OpenTicks(hz int) (s *Session, err error) {
+	s = &Session{Period: time.Second / time.Duration(hz), ticks: true, lbr: true}
+	if s.cpus, err = onlineCPUs(); err != nil {
+		return nil, err
+	}
+	for _, cpu := range s.cpus {
+		attr := s.tickAttr()
+		attr.Bits |= unix.PerfBitDisabled
+		if fd, err := unix.PerfEventOpen(&attr, 0, cpu, -1, unix.PERF_FLAG_FD_CLOEXEC); err != nil || unix.Close(fd) != nil {
+			s.lbr = false
+			break
+		}
+	}
+	if err = s.openRings(branchRing, 1); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
 // Open makes a session that has no target yet.
@@ -69,7 +94,7 @@ func Open(hz int) (s *Session, err error) {
 	}
 	// Without CAP_IPC_LOCK, all of a user's rings share a small allowance.
 	for ; ; size /= 2 {
-		if err = s.openRings(size); !errors.Is(err, errNoRoom) || size == minRing {
+		if err = s.openRings(size, size/4); !errors.Is(err, errNoRoom) || size == minRing {
 			break
 		}
 		s.Close()
@@ -81,14 +106,14 @@ func Open(hz int) (s *Session, err error) {
 	return s, nil
 }
 
-func (s *Session) openRings(size int) error {
+func (s *Session) openRings(size, wakeAt int) error {
 	for _, cpu := range s.cpus {
 		changes, err := openRing(cpu, changeRing, 1)
 		if err != nil {
 			return err
 		}
 		s.changes = append(s.changes, changes)
-		samples, err := openRing(cpu, size, size/4)
+		samples, err := openRing(cpu, size, wakeAt)
 		if err != nil {
 			return err
 		}
@@ -143,7 +168,20 @@ func (s *Session) changeAttr() unix.PerfEventAttr {
 	return attr
 }
 
+func (s *Session) tickAttr() unix.PerfEventAttr {
+	attr := baseAttr(unix.PERF_COUNT_SW_CPU_CLOCK)
+	if attr.Sample = uint64(s.Period); s.lbr {
+		attr.Type, attr.Config, attr.Sample, attr.Bits = unix.PERF_TYPE_HARDWARE, unix.PERF_COUNT_HW_CPU_CYCLES, uint64(time.Second/s.Period), attr.Bits|unix.PerfBitFreq
+		attr.Sample_type |= unix.PERF_SAMPLE_BRANCH_STACK
+		attr.Branch_sample_type = unix.PERF_SAMPLE_BRANCH_USER | unix.PERF_SAMPLE_BRANCH_ANY | unix.PERF_SAMPLE_BRANCH_TYPE_SAVE
+	}
+	return attr
+}
+
 func (s *Session) sampleAttr() unix.PerfEventAttr {
+	if s.ticks {
+		return s.tickAttr()
+	}
 	attr := baseAttr(unix.PERF_COUNT_SW_CPU_CLOCK)
 	attr.Sample, attr.Sample_regs_user, attr.Sample_stack_user = uint64(s.Period), userRegisters, stackSize
 	attr.Sample_type |= unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER

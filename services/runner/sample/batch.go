@@ -81,11 +81,8 @@ func (b *batch) add(p *process, sample *perf.Sample, at time.Time) {
 		stack = b.tree.Call(stack, b.unnamed(kernel, pc-addr.Runtime(min(i, 1))))
 	}
 
-	key := seriesKey{process: p.name, thread: p.threadName(sample.Thread), owned: p.owner != nil, kernel: !sample.InProgram && p.program == nil}
-	if program := cmp.Or(p.owner, p).program; program != nil {
-		key.program = program.module
-		key.program.open(cmp.Or(p.owner, p).via, program.start, program.end)
-	}
+	key := p.seriesKey()
+	key.thread, key.kernel = p.threadName(sample.Thread), !sample.InProgram && p.program == nil
 	s := b.series[key]
 	if s == nil {
 		s = &series{seriesKey: key, counts: map[calltree.Node]uint64{}, first: at}
@@ -95,6 +92,16 @@ func (b *batch) add(p *process, sample *perf.Sample, at time.Time) {
 		b.counted++
 	}
 	s.samples, s.last = s.samples+1, at
+}
+
+// seriesKey lacks the thread.
+func (p *process) seriesKey() seriesKey {
+	key := seriesKey{process: p.name, owned: p.owner != nil}
+	if program := cmp.Or(p.owner, p).program; program != nil {
+		key.program = program.module
+		key.program.open(cmp.Or(p.owner, p).via, program.start, program.end)
+	}
+	return key
 }
 
 func (b *batch) truncated() calltree.Node {
@@ -218,13 +225,18 @@ func (k *seriesKey) origin(given *events.Origin) *events.Origin {
 	return origin
 }
 
-// binaries returns those that have not been handed over lately.
 func (b *batch) binaries() (binaries []Binary) {
 	for m := range b.codes {
-		if m.file != nil && time.Since(m.sentAt) > resendPeriod {
-			if handle, err := m.file.Reopen(); err == nil {
-				m.sentAt, binaries = time.Now(), append(binaries, Binary{m.path, handle})
-			}
+		binaries = m.offer(binaries)
+	}
+	return binaries
+}
+
+// offer adds the module unless it has been handed over lately.
+func (m *module) offer(binaries []Binary) []Binary {
+	if m.file != nil && time.Since(m.sentAt) > resendPeriod {
+		if handle, err := m.file.Reopen(); err == nil {
+			m.sentAt, binaries = time.Now(), append(binaries, Binary{m.path, handle})
 		}
 	}
 	return binaries

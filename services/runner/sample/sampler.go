@@ -1,4 +1,4 @@
-// Package sample turns a perf session into batches of counted stacks.
+// Package sample turns a perf session into batches of counted stacks, or of counted branches.
 //
 // A sample is unwound up to a second after it was taken, when its process may
 // have mapped other code, or be gone. So the changes to processes are applied in
@@ -10,7 +10,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"slices"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stackyard/stackyard/internal/branch"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/perf"
@@ -38,6 +38,8 @@ type Config struct {
 	Hz int
 	// Origin has the node. A service or a release that it lacks comes from the programs.
 	Origin *events.Origin
+	// Branches is nil for stacks.
+	Branches *Branches
 	// Deliver takes a batch, and the binaries that it is the first to need, which it closes. Samples wait while it runs.
 	Deliver func(*wire.SampleBatch, []Binary)
 }
@@ -54,21 +56,43 @@ type Sampler struct {
 	Config
 	session *perf.Session
 	// stop is an eventfd.
-	stop int
+	stop   int
+	settle time.Duration
 	// isNode says that idle time is counted as the targets', so that it shows nothing.
 	isNode bool
 
 	processes *processes
 	pending   []change
-	batch     *batch
+	bursts    bursts
+	batch     collector
 	kernel    kernelSymbols
 	// What the session has come to so far.
 	sampled, lost, lostTold, unsampledTold uint64
 }
 
+// collector is a batch of either kind.
+type collector interface {
+	add(p *process, sample *perf.Sample, at time.Time)
+	isEmpty() bool
+	isFull(originSize int) bool
+	encode(s *Sampler, lost, unsampled uint64) *wire.SampleBatch
+	binaries() []Binary
+}
+
+func (s *Sampler) newBatch() collector {
+	if s.Branches != nil {
+		return newBranchBatch(&s.Config)
+	}
+	return newBatch(s.processes.modules)
+}
+
 // New returns one that samples nothing yet.
 func New(config Config) (*Sampler, error) {
-	session, err := perf.Open(config.Hz)
+	open, settle := perf.Open, settleTime
+	if config.Branches != nil {
+		open, settle = perf.OpenTicks, 0 // a tick cannot wait
+	}
+	session, err := open(config.Hz)
 	if err != nil {
 		return nil, err
 	}
@@ -77,8 +101,9 @@ func New(config Config) (*Sampler, error) {
 		session.Close()
 		return nil, err
 	}
-	ps := newProcesses()
-	return &Sampler{Config: config, session: session, stop: stop, processes: ps, batch: newBatch(ps.modules)}, nil
+	s := &Sampler{Config: config, session: session, stop: stop, settle: settle, processes: newProcesses()}
+	s.batch = s.newBatch()
+	return s, nil
 }
 
 // AddChildren samples the programs that the calling thread starts, which must be locked.
@@ -142,7 +167,7 @@ func (s *Sampler) NoKernel() error { return s.session.NoKernel }
 func (s *Sampler) Run() {
 	for due := time.Now().Truncate(batchPeriod).Add(batchPeriod); !s.stopped(); {
 		s.session.Wait(s.stop, time.Until(due))
-		if changed := s.read(perf.Now() - perf.Time(settleTime)); changed {
+		if changed := s.read(s.settle); changed {
 			time.Sleep(restTime)
 		}
 		if now := time.Now(); !now.Before(due) || due.Sub(now) > batchPeriod {
@@ -152,7 +177,7 @@ func (s *Sampler) Run() {
 		}
 	}
 	s.session.Stop()
-	s.read(math.MaxUint64)
+	s.read(0)
 	s.flush()
 }
 
@@ -173,37 +198,48 @@ func (s *Sampler) Close() {
 	_ = unix.Close(s.stop)
 }
 
-// change is a perf.Change with the file that it maps, if any.
+// change is a perf.Change with the file that it maps, if any. Or it is a burst, which takes its turn among them.
 type change struct {
 	perf.Change
 	module *module
+	burst  branch.Stack
 }
 
 // look reports whether any process has changed.
 func (s *Sampler) look() bool {
+	s.pending = append(s.pending, s.bursts.take()...)
 	changes := s.session.Look()
 	slices.SortStableFunc(changes, func(a, b perf.Change) int { return cmp.Compare(a.Time, b.Time) })
 	for _, c := range changes {
-		s.pending = append(s.pending, change{c, s.processes.prepare(&c)})
+		s.pending = append(s.pending, change{Change: c, module: s.processes.prepare(&c)})
 	}
 	slices.SortStableFunc(s.pending, func(a, b change) int { return cmp.Compare(a.Time, b.Time) })
 	return len(changes) > 0
 }
 
-func (s *Sampler) read(until perf.Time) (changed bool) {
+// read handles all but what is younger than settle.
+func (s *Sampler) read(settle time.Duration) (changed bool) {
 	changed = s.look()
-	applyUpTo := func(t perf.Time) {
-		for ; len(s.pending) > 0 && s.pending[0].Time <= t; s.pending = s.pending[1:] {
-			s.processes.apply(&s.pending[0])
-		}
-	}
 	wall, monotonic, originSize := time.Now(), perf.Now(), proto.Size(s.Origin)
-	s.lost += s.session.ReadSamples(until, func(sample *perf.Sample) {
-		applyUpTo(sample.Time)
-		s.sampled++
+	add := func(sample *perf.Sample) {
 		if s.batch.add(s.processes.get(sample.Process), sample, wall.Add(time.Duration(sample.Time-monotonic))); s.batch.isFull(originSize) {
 			s.deliver(0, 0)
 		}
+	}
+	applyUpTo := func(t perf.Time) {
+		for ; len(s.pending) > 0 && s.pending[0].Time <= t; s.pending = s.pending[1:] {
+			if c := &s.pending[0]; c.burst != nil {
+				add(&perf.Sample{Time: c.Time, Process: c.Process, Branches: c.burst})
+			} else {
+				s.processes.apply(c)
+			}
+		}
+	}
+	until := monotonic - perf.Time(settle)
+	s.lost += s.session.ReadSamples(until, func(sample *perf.Sample) {
+		applyUpTo(sample.Time)
+		s.sampled++
+		add(sample)
 	})
 	applyUpTo(until)
 	s.processes.modules.trim()
@@ -227,6 +263,6 @@ func (s *Sampler) flush() {
 
 func (s *Sampler) deliver(lost, unsampled uint64) {
 	done := s.batch
-	s.batch = newBatch(s.processes.modules)
+	s.batch = s.newBatch()
 	s.Deliver(done.encode(s, lost, unsampled), done.binaries())
 }

@@ -47,10 +47,19 @@ func (s *Spool) deliverSamples(ctx context.Context, conn *bus.Conn, log *slog.Lo
 	return err
 }
 
+func firstTags(batch *wire.SampleBatch) []byte {
+	if len(batch.GetSeries()) > 0 {
+		return batch.GetSeries()[0].GetTags()
+	} else if len(batch.GetBranches()) > 0 {
+		return batch.GetBranches()[0].GetTags()
+	}
+	return nil
+}
+
 func (s *Spool) deliverBatch(ctx context.Context, conn *bus.Conn, log *slog.Logger, path string) error {
 	body, err := readBody(path, samplesHeader)
 	batch, tags := &wire.SampleBatch{}, &wire.Tags{}
-	if err == nil && (proto.Unmarshal(body, batch) != nil || len(batch.GetSeries()) == 0 || proto.Unmarshal(batch.GetSeries()[0].GetTags(), tags) != nil) {
+	if err == nil && (proto.Unmarshal(body, batch) != nil || proto.Unmarshal(firstTags(batch), tags) != nil || tags.GetOrigin() == nil) {
 		err = errors.New("it holds no samples")
 	}
 	if err == nil {

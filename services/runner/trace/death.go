@@ -88,7 +88,7 @@ func (s *supervisor) releaseFaultingInit(id threadID, t *thread, sig syscall.Sig
 		last.Regs.Rip-- // back onto the int3
 		id.setRegisters(&last.Regs)
 	}
-	delete(s.threads, id)
+	s.forget(id)
 	id.resume(unix.PTRACE_DETACH, 0)
 	if d != nil && id == status.process() {
 		d.awaited = map[threadID]bool{}

@@ -38,6 +38,8 @@ type Config struct {
 	// Ended is called for each traced process, and for the program. All of them wait while it runs.
 	Ended func(End)
 	Warn  func(message string)
+	// Stopper may be nil.
+	Stopper *Stopper
 }
 
 // End is the end of a process, or of a thread.
@@ -64,6 +66,9 @@ func Run(config Config) (status unix.WaitStatus, err error) {
 	defer s.relay.close()
 	onOwnThread(func() {
 		if err = s.start(config.Args); err == nil {
+			if s.untraced == "" {
+				s.Stopper.follow(s.main)
+			}
 			s.relay.start(s.main)
 			err = s.supervise()
 		}
@@ -100,7 +105,7 @@ type thread struct {
 }
 
 func (s *supervisor) supervise() error {
-	for s.endedAt.IsZero() || len(s.dying) > 0 || s.othersMayFollow() {
+	for s.endedAt.IsZero() || len(s.dying) > 0 || s.othersMayFollow() || s.Stopper.winding() {
 		options := unix.WUNTRACED
 		if s.stoppedBy != 0 || !s.endedAt.IsZero() {
 			options |= unix.WNOHANG
@@ -153,7 +158,9 @@ func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
 	t := s.threads[id]
 	if t == nil {
 		t = &thread{}
-		s.threads[id] = t
+		if s.threads[id] = t; id != s.main {
+			s.Stopper.follow(id)
+		}
 	}
 	deliver := syscall.Signal(0)
 	switch {
@@ -176,11 +183,13 @@ func (s *supervisor) stopped(id threadID, status unix.WaitStatus) {
 		}
 		*t = thread{}
 		s.threads[id] = t
+		s.Stopper.follow(id)
 	case event == unix.PTRACE_EVENT_EXIT:
 		s.exiting(id, t)
 	case event != 0: // a new thread or process, which reports by itself
 	case sig == syscallStop:
 		t.restart.atSyscall(id)
+	case s.Stopper.takes(id, sig, &t.restart):
 	default:
 		deliver = sig
 		if recorded := t.signalled(id, sig, s.tapped); recorded && s.releaseFaultingInit(id, t, sig) {
@@ -228,7 +237,7 @@ func (t *thread) record(d snapshot.Delivery) {
 
 // executed reports whether the new program is still traced.
 func (s *supervisor) executed(id threadID) bool {
-	delete(s.threads, threadID(id.eventMessage())) // the ID that the thread had before
+	s.forget(threadID(id.eventMessage())) // the ID that the thread had before
 	if id == s.main {
 		s.executable = id.executable()
 	}
@@ -241,13 +250,19 @@ func (s *supervisor) executed(id threadID) bool {
 	if id == s.main {
 		s.untraced = sanitized
 	}
-	delete(s.threads, id)
+	s.forget(id)
 	id.resume(unix.PTRACE_DETACH, 0)
 	return false
 }
 
-func (s *supervisor) ended(id threadID, status unix.WaitStatus) {
+// forget is for a thread that has ended, or that is let go.
+func (s *supervisor) forget(id threadID) {
 	delete(s.threads, id)
+	s.Stopper.forget(id)
+}
+
+func (s *supervisor) ended(id threadID, status unix.WaitStatus) {
+	s.forget(id)
 	if id == s.main {
 		s.exit, s.endedAt, s.stoppedBy = status, time.Now(), 0
 		s.relay.programEnded()

@@ -1,0 +1,48 @@
+package runner
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/emulate"
+	"github.com/stackyard/stackyard/services/runner/sample"
+	"github.com/stackyard/stackyard/services/runner/trace"
+)
+
+var machines = sync.Pool{New: func() any { return &emulate.Machine{} }}
+
+// newBranchProfiler records branch stacks: the processor's, or else bursts that are emulated while stopper holds a thread.
+func newBranchProfiler(c *courier, bursts int, origin *events.Origin, services []string, stopper *trace.Stopper) (*profiler, error) {
+	p, err := newProfiler(c, sample.Config{Hz: bursts, Origin: origin, Branches: &sample.Branches{Services: services, Tick: stopper.Request}})
+	p.stopper, stopper.Visit = stopper, func(stop *trace.Stop) {
+		m := machines.Get().(*emulate.Machine)
+		defer machines.Put(m)
+		if stack := m.Burst(stop, &stop.Registers); len(stack) > 0 {
+			p.AddBurst(stop.Process, stack)
+		}
+	}
+	return p, err
+}
+
+// maxTotals bounds the modules whose stacks are counted for the last word of a run.
+const maxTotals = 100
+
+func (p *profiler) keepBranches(batch *wire.SampleBatch) {
+	err := p.courier.takeSamples(batch)
+	if err != nil && p.dropped == 0 {
+		p.log.Warn("branches are lost until they can be saved again", "error", err)
+	}
+	if p.dropped++; err != nil {
+		return
+	}
+	p.dropped = 0
+	for _, s := range batch.GetBranches() {
+		if i := slices.IndexFunc(p.totals.Branches, func(b *events.BranchProfile) bool { return b.ModuleId == s.ModuleId }); i >= 0 {
+			p.totals.Branches[i].Samples += s.Stacks
+		} else if len(p.totals.Branches) < maxTotals {
+			p.totals.Branches = append(p.totals.Branches, &events.BranchProfile{Module: s.Module, ModuleId: s.ModuleId, Samples: s.Stacks})
+		}
+	}
+}

@@ -1,0 +1,154 @@
+package sample
+
+import (
+	"cmp"
+	"crypto/rand"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/branch"
+	"github.com/stackyard/stackyard/internal/mmap"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/perf"
+	"github.com/stackyard/stackyard/services/runner/procfs"
+)
+
+// maxTraceSize is that of a packed one whose branch spans gigabytes.
+const maxTraceSize = 24
+
+// Branches says how to record those, in place of stacks.
+type Branches struct {
+	// Services holds patterns of the ones that are recorded. If it is empty, all are.
+	Services []string
+	// Tick is told of a busy thread whose branches the processor has not recorded. They then come through AddBurst.
+	Tick func(thread procfs.ID)
+}
+
+// bursts holds those that have yet to take their turn among the changes.
+type bursts struct {
+	mu      sync.Mutex
+	waiting []change
+}
+
+// AddBurst may be called from any goroutine, while the process cannot change its mappings unseen.
+func (s *Sampler) AddBurst(process procfs.ID, stack branch.Stack) {
+	s.bursts.mu.Lock()
+	defer s.bursts.mu.Unlock()
+	s.bursts.waiting = append(s.bursts.waiting, change{Change: perf.Change{Process: process, Time: perf.Now()}, burst: stack})
+}
+
+func (b *bursts) take() (taken []change) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	taken, b.waiting = b.waiting, nil
+	return taken
+}
+
+// branchBatch collects traces, apart for each module.
+type branchBatch struct {
+	*Branches
+	origin *events.Origin
+	series map[branchKey]*branchSeries
+	// wanted says whether the service of a series is recorded.
+	wanted map[seriesKey]bool
+	traces int
+}
+
+type branchKey struct {
+	seriesKey
+	module *module
+}
+
+type branchSeries struct {
+	*branch.Counts
+	first, last time.Time
+}
+
+func newBranchBatch(config *Config) *branchBatch {
+	return &branchBatch{Branches: config.Branches, origin: config.Origin, series: map[branchKey]*branchSeries{}, wanted: map[seriesKey]bool{}}
+}
+
+func (b *branchBatch) isEmpty() bool { return len(b.series) == 0 }
+
+func (b *branchBatch) isFull(originSize int) bool {
+	return b.traces*maxTraceSize+len(b.series)*(seriesSize+originSize) > maxBatchSize
+}
+
+func (b *branchBatch) add(p *process, sample *perf.Sample, at time.Time) {
+	key := p.seriesKey()
+	wanted, known := b.wanted[key]
+	if !known {
+		service := key.origin(b.origin).GetService()
+		wanted = len(b.Services) == 0 || slices.ContainsFunc(b.Services, func(pattern string) bool {
+			matches, _ := path.Match(pattern, service) // a malformed one matches nothing
+			return matches || pattern == service
+		})
+		b.wanted[key] = wanted
+	}
+	if wanted && len(sample.Branches) > 0 {
+		_ = mmap.Guard(func() error { b.addStack(p, key, sample.Branches, at); return nil }) // a file that is overwritten costs only this stack
+	} else if wanted {
+		b.Tick(sample.Thread)
+	}
+}
+
+// addStack gives a branch between two modules to both, each with its own end.
+func (b *branchBatch) addStack(p *process, key seriesKey, stack branch.Stack, at time.Time) {
+	s, seen := space{process: p}, map[*module]*branchSeries{}
+	locate := func(a addr.Runtime) (*module, addr.ELF) {
+		if !s.locate(a) || s.file == nil {
+			return nil, branch.Outside
+		}
+		return s.last.module, s.bias.ELF(a)
+	}
+	count := func(m *module, t branch.Trace, n branch.Count) {
+		if seen[m] == nil {
+			seen[m] = cmp.Or(b.series[branchKey{key, m}], &branchSeries{Counts: branch.New(), first: at})
+			b.series[branchKey{key, m}], seen[m].last, seen[m].Taken = seen[m], at, seen[m].Taken+1
+		}
+		b.traces -= len(seen[m].Traces)
+		seen[m].Add(t, n)
+		b.traces += len(seen[m].Traces)
+	}
+	for taken, next := range stack.Runs() {
+		kind, n := taken.Count()
+		source, from := locate(taken.From)
+		target, to := locate(taken.To)
+		if source != target && source != nil {
+			count(source, branch.Trace{From: from, End: branch.NoRun, Kind: kind}, n)
+			from = branch.Outside
+		}
+		t := branch.Trace{From: from, To: to, End: branch.NoRun, Kind: kind}
+		if last, end := locate(next); next != 0 {
+			if t.End = branch.Outside; last == target {
+				t.End = end
+			}
+		}
+		if target != nil {
+			count(target, t, n)
+		}
+	}
+}
+
+func (b *branchBatch) encode(*Sampler, uint64, uint64) *wire.SampleBatch {
+	encoded := &wire.SampleBatch{Id: rand.Text()}
+	for key, s := range b.series {
+		encoded.Branches = append(encoded.Branches, &wire.BranchSeries{
+			Tags:     wire.Marshal(&wire.Tags{Origin: key.origin(b.origin), Process: key.process}),
+			ModuleId: string(key.module.file.ID()), Module: key.module.file.Name(),
+			First: s.first.UnixMilli(), Last: max(s.first.UnixMilli(), s.last.UnixMilli()), Stacks: s.Taken, Traces: s.Pack(),
+		})
+	}
+	return encoded
+}
+
+func (b *branchBatch) binaries() (binaries []Binary) {
+	for key := range b.series {
+		binaries = key.module.offer(binaries)
+	}
+	return binaries
+}
