@@ -208,7 +208,7 @@ func TestWindowReportsWhatRose(t *testing.T) {
 	y := newRaceYard(t)
 	watch := y.watch("--kind", "profile")
 	for i, program := range []string{shares(t), shares(t, "-DSLOW")} {
-		y.ok("run", "--profile", "--hz", "499", "--service", "s", "--release", fmt.Sprint(i+1), "--", program, "1000")
+		y.ok("run", "--profile", "--hz", "499", "--branches", "--bursts", "99", "--service", "s", "--release", fmt.Sprint(i+1), "--", program, "1000")
 	}
 	compared := y.profile("--release", "2", "--base-release", "1")
 	if len(compared.Risen) == 0 || !slices.ContainsFunc(compared.Risen, func(f *events.FunctionCost) bool { return f.Function == "checksum" }) || costOf(compared, "checksum").BaseSelfShare != 0 {
@@ -228,9 +228,14 @@ func TestWindowReportsWhatRose(t *testing.T) {
 		}
 		return sum >= total
 	})
+	if !slices.ContainsFunc(reports, func(r *events.Report) bool {
+		return moduleOf(r.Profile.Branches, "shares").GetEdges() > 0 && strings.Contains(r.Text, "continuity")
+	}) {
+		t.Error("no report tells of the branches")
+	}
 	var risen []*events.FunctionCost
 	for _, r := range reports {
-		if windows[r.Profile.Start.String()] || r.Change != events.Change_CHANGE_WINDOW || r.Service != "s" || !strings.Contains(r.Text, "truncated") {
+		if windows[r.Profile.Start.String()] || r.Change != events.Change_CHANGE_WINDOW || r.Service != "s" || r.Profile.Samples > 0 && !strings.Contains(r.Text, "truncated") {
 			t.Error(r)
 		}
 		windows[r.Profile.Start.String()], risen = true, append(risen, r.Profile.Risen...)

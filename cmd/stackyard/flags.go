@@ -93,7 +93,7 @@ func timeFlag(flags *pflag.FlagSet, name, purpose string, set func(time.Time)) {
 const maxRate = 10_000
 
 // defaultBursts costs a program well under 1%.
-const defaultBursts = 19
+const defaultBursts = 11
 
 // rateFlag adds a flag that says how many things to take for each busy second of a thread.
 func rateFlag(flags *pflag.FlagSet, name, things string, rate int) *int {

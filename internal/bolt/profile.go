@@ -268,7 +268,9 @@ func (p *Profile) addFallThroughs(f *function) {
 		next := &f.flows[i]
 		if n := runs + next.inWholeTraces + max(next.inBranches, next.inRuns); n > 0 {
 			f.connect(i-1, i, n)
-			p.addEdge(edge{place{f.Parent, f.AsSource(f.Blocks[i-1].Last)}, place{f.Parent, f.AsTarget(f.Blocks[i].Start)}}, branch.Count{Taken: n})
+			for way := f.FallThrough(i); len(way) > 1; way = way[1:] {
+				p.addEdge(edge{place{f.Parent, way[0]}, place{f.Parent, way[1]}}, branch.Count{Taken: n})
+			}
 		}
 	}
 }

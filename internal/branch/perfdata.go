@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -74,6 +75,9 @@ func (c *Counts) readPerfData(in io.Reader, b *Binary) error {
 		if file.buildID == "" {
 			file.buildID = f.buildIDs[file.path]
 		}
+	}
+	if !slices.ContainsFunc(f.files, func(f *file) bool { return b.is(f.buildID) }) && b.BuildID != "" && err == nil {
+		c.Warnings = append(c.Warnings, fmt.Sprintf("it has no build ID for %s, which is known by its name alone; perf record --buildid-mmap adds one", b.Name))
 	}
 	return f.extract(c, b)
 }

@@ -42,6 +42,22 @@ func (f *Function) AsSource(at Offset) Offset {
 	return at
 }
 
+// FallThrough returns the original's places that lie on the way into a block from the one before, both ends
+// included. There are more than two where llvm-bolt has emptied blocks.
+func (f *Function) FallThrough(into int) []Offset {
+	start, way := f.Blocks[into].Start, []Offset{f.AsSource(f.Blocks[into-1].Last)}
+	for _, o := range f.Origins[sort.Search(len(f.Origins), func(i int) bool { return f.Origins[i].At >= start }):] {
+		if o.At > start {
+			break
+		}
+		way = append(way, o.Was)
+	}
+	if len(way) == 1 {
+		way = append(way, f.AsTarget(start))
+	}
+	return way
+}
+
 // markOrigins lets blocks begin where the original's do, and nowhere else.
 func (d *draft) markOrigins() {
 	isBlock := make([]bool, len(d.marks))

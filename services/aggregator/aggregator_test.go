@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/stackyard/stackyard/internal/branch"
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/calltree"
 	"github.com/stackyard/stackyard/internal/fold"
@@ -78,6 +79,15 @@ func batchOf(id string, origin *events.Origin, at time.Time, stacks map[string]u
 	}}}
 }
 
+var someTrace = branch.Trace{From: 9, To: 5, End: 7}
+
+// branchesOfBatch returns one with the same tags and times.
+func branchesOfBatch(samples *wire.SampleBatch, count uint64) *wire.SampleBatch {
+	s, counts := samples.Series[0], branch.New()
+	counts.Add(someTrace, branch.Count{Taken: count})
+	return &wire.SampleBatch{Id: samples.Id + "b", Branches: []*wire.BranchSeries{{Tags: s.Tags, ModuleId: "abc", First: s.First, Last: s.Last, Stacks: 1, Traces: counts.Pack()}}}
+}
+
 func (j *journal) query(t fataler, q *wire.ProfileQuery) map[string]uint64 {
 	part := selectSamples(&j.tx.Reader, q)
 	for range part.Tree.Codes {
@@ -106,10 +116,11 @@ func TestEachSampleCountsOnceThroughRollUpsAndRestarts(t *testing.T) {
 		inJournal(t, db, small, func(j *journal) {
 			var sent []*wire.SampleBatch
 			want := map[string]map[string]uint64{"": {}, "a": {}, "a/b": {}}
+			branches := map[string]uint64{}
 			for step := range rapid.IntRange(1, 30).Draw(t, "steps") {
 				switch choice := rapid.IntRange(0, 6).Draw(t, "choice"); {
 				case choice == 0:
-					j.pass(time.Duration(rapid.IntRange(1, 8).Draw(t, "hours")) * time.Hour)
+					j.pass(time.Duration(rapid.IntRange(1, 24).Draw(t, "thirds of an hour")) * time.Hour / 3)
 				case choice == 1:
 					j.folder = newFolder(small)
 				case choice == 2 && len(sent) > 0:
@@ -119,6 +130,9 @@ func TestEachSampleCountsOnceThroughRollUpsAndRestarts(t *testing.T) {
 					late := time.Duration(rapid.IntRange(0, 600).Draw(t, "minutes late")) * time.Minute
 					sent = append(sent, batchOf(fmt.Sprint(step), &events.Origin{Service: service, Node: fmt.Sprint(step % 2)}, j.tx.Time.Add(-late), stacks))
 					j.log(time.Second, sent[len(sent)-1])
+					sent = append(sent, branchesOfBatch(sent[len(sent)-1], uint64(step+1)))
+					j.log(time.Second, sent[len(sent)-1])
+					branches[service], branches[""] = branches[service]+uint64(step+1), branches[""]+uint64(step+1)
 					for stack, count := range stacks {
 						want[service][stack] += count
 						want[""][stack] += count
@@ -128,6 +142,13 @@ func TestEachSampleCountsOnceThroughRollUpsAndRestarts(t *testing.T) {
 			for service, stacks := range want {
 				if diff := cmp.Diff(stacks, j.query(t, &wire.ProfileQuery{Origin: &events.Origin{Service: service}})); diff != "" {
 					t.Fatalf("service %q: %s", service, diff)
+				}
+				var got uint64
+				for _, sum := range selectBranches(&j.tx.Reader, &wire.BranchQuery{Origin: &events.Origin{Service: service}, ModuleId: "abc"}) {
+					got += sum.counts.Traces[someTrace].Taken
+				}
+				if got != branches[service] {
+					t.Fatalf("service %q has %d branches, want %d", service, got, branches[service])
 				}
 			}
 			j.pass(small.age + 2*time.Hour)
@@ -172,9 +193,23 @@ func TestStackIsStoredOnceAndSelectedByTime(t *testing.T) {
 	})
 }
 
+func TestBranchesSoonTakeTheRoomOfTheirSum(t *testing.T) {
+	inJournal(t, openStore(t), defaultLimits, func(j *journal) {
+		for i := range 60 {
+			j.log(5*time.Second, branchesOfBatch(batchOf(fmt.Sprint(i), &events.Origin{Service: "s"}, j.tx.Time, nil), 1))
+		}
+		before := j.tx.Number(bytesKey)
+		if j.pass(branchSpan + looseTime); j.tx.Number(bytesKey) > before/50 || len(maps.Collect(j.tx.Scan("fold/outbox/"))) != 5 {
+			t.Errorf("%d bytes are left of %d", j.tx.Number(bytesKey), before)
+		}
+	})
+}
+
 func FuzzBatch(f *testing.F) {
 	db := openStore(f)
-	f.Add(wire.Marshal(batchOf("1", &events.Origin{Service: "s", Release: "r"}, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), map[string]uint64{"a;b": 1, "a;c": 2})))
+	seed := batchOf("1", &events.Origin{Service: "s", Release: "r"}, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), map[string]uint64{"a;b": 1, "a;c": 2})
+	f.Add(wire.Marshal(seed))
+	f.Add(wire.Marshal(branchesOfBatch(seed, 3)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		inJournal(t, db, defaultLimits, func(j *journal) {
 			j.apply(&j.tx, data)

@@ -7,7 +7,7 @@ import (
 
 const (
 	// lineSize divides a page. A read costs more for its system call than for its size.
-	lineSize = 1024
+	lineSize = 2048
 	// maxLines bounds a burst's time and memory.
 	maxLines = 256
 )

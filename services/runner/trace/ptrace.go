@@ -83,6 +83,13 @@ func (t threadID) setSignalMask(mask signals.Set) {
 	_, _, _ = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SETSIGMASK, uintptr(t), unsafe.Sizeof(mask), uintptr(unsafe.Pointer(&mask)), 0, 0)
 }
 
+// signalMask returns the full set if the thread is gone.
+func (t threadID) signalMask() signals.Set {
+	mask := ^signals.Set(0)
+	_, _, _ = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGMASK, uintptr(t), unsafe.Sizeof(mask), uintptr(unsafe.Pointer(&mask)), 0, 0)
+	return mask
+}
+
 func (t threadID) siginfo() (*events.Signal, bool) {
 	var info [signals.InfoSize]byte
 	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(t), 0, uintptr(unsafe.Pointer(&info)), 0, 0)

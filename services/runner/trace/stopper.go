@@ -18,7 +18,9 @@ import (
 // write that it cuts short cannot be restarted. So the kernel is asked to send
 // the thread a signal from a timer that fires only in its own code. The tracer swallows that.
 //
-// It is SIGWINCH, which does no harm if the tracer dies first. A thread that blocks that gets SIGSTOP.
+// It is SIGWINCH, which does no harm if the tracer dies first. But a thread that
+// blocks that could fetch it with sigwait, so it gets SIGSTOP. So does one that has not been
+// seen in its own code yet, since a system call may have put another mask in place.
 
 const (
 	// staleTrap is when a trap whose signal has not come is set again.
@@ -27,6 +29,8 @@ const (
 	maxAttached = 20 * time.Millisecond
 	// maxVisits bounds those, which each take a thread of ours.
 	maxVisits = 64
+	// maxRemembered bounds the threads whose masks are.
+	maxRemembered = 1 << 14
 	// maxSwallow is how long a SIGSTOP of ours is waited for, once no more are sent.
 	maxSwallow = 10 * time.Second
 	// pollHUP is the si_code of a perf event's last signal.
@@ -64,7 +68,9 @@ type Stopper struct {
 
 	mu sync.Mutex
 	// traps has an entry for each thread that is traced.
-	traps    map[threadID]*trap
+	traps map[threadID]*trap
+	// open holds the threads that did not block SIGWINCH when they were last visited.
+	open     map[threadID]bool
 	closedAt time.Time
 	visits   sync.WaitGroup
 	failure  error
@@ -87,7 +93,7 @@ func (s *Stopper) Request(thread procfs.ID) {
 	switch t := s.traps[id]; {
 	case !s.closedAt.IsZero():
 	case t != nil && !s.Attaches && (t.alarm == nil || time.Since(t.setAt) > staleTrap):
-		s.note(t.set(id))
+		s.note(t.set(id, s.open[id]))
 	case t == nil && s.Attaches && len(s.traps) < maxVisits:
 		s.followLocked(id)
 		s.visits.Go(func() { onOwnThread(func() { s.attach(id) }) })
@@ -109,10 +115,10 @@ func (s *Stopper) Failure() error {
 	return s.failure
 }
 
-func (t *trap) set(id threadID) (err error) {
+func (t *trap) set(id threadID, wasOpen bool) (err error) {
 	t.clear()
 	status, signal := id.status(), unix.SIGWINCH
-	if status.Blocked.Has(signal) {
+	if !wasOpen || status.Blocked.Has(signal) {
 		signal = unix.SIGSTOP
 	}
 	// A SIGSTOP would take a waiting SIGCONT away.
@@ -177,6 +183,10 @@ func (s *Stopper) takes(id threadID, sig syscall.Signal, call *restart) bool {
 		t.clear()
 		stop.Process, t.signal = t.process, 0
 	}
+	if s.open == nil || len(s.open) >= maxRemembered {
+		s.open = map[threadID]bool{}
+	}
+	s.open[id] = !id.signalMask().Has(unix.SIGWINCH)
 	s.mu.Unlock()
 	// A thread that blocked the signal at the last moment gets it in some later call.
 	if stop.Registers, ok = id.registers(); ok && int64(stop.Registers.Orig_rax) >= 0 {
@@ -219,7 +229,7 @@ func (s *Stopper) attach(id threadID) {
 	if errors.Is(err, unix.EPERM) {
 		err = errors.New("ptrace is denied: it needs CAP_SYS_PTRACE, and that no debugger traces the process")
 	} else if err == nil && s.closedAt.IsZero() {
-		err = t.set(id)
+		err = t.set(id, s.open[id])
 	}
 	s.note(err)
 	s.mu.Unlock()
