@@ -38,7 +38,9 @@ func BenchmarkBoltConvert(b *testing.B) {
 		}
 	}
 	ours := func(profile string) func() cost {
-		return func() cost { return measure(b, y.command("bolt", python, "-p", profile, "-o", os.DevNull), os.DevNull, 0) }
+		return func() cost {
+			return measure(b, y.command("bolt", python, "-p", profile, "-o", os.DevNull), os.DevNull, 0)
+		}
 	}
 	compare(fmt.Sprintf("Python, %d records, %d functions", strings.Count(string(text), "\n"), summary.Functions), 5,
 		contender{"perf2bolt", peer()}, contender{"perf2bolt --strict=0", peer("--strict=0")},
@@ -60,7 +62,8 @@ func within(edges testprog.Edges) map[string]float64 {
 }
 
 // agreement returns the overlap of two profiles, and the share of the hot two-way branches whose usual way is the same in both.
-func agreement(sampled, exact map[string]float64) (overlap, right float64, hot int) {
+// mostUneven is the largest share that a way has among the others.
+func agreement(sampled, exact map[string]float64) (overlap, right, mostUneven float64, hot int) {
 	const minHotShare = 1e-4
 	ways := map[string][]string{}
 	for edge, share := range exact {
@@ -71,14 +74,16 @@ func agreement(sampled, exact map[string]float64) (overlap, right float64, hot i
 		if len(w) == 2 && exact[w[0]]+exact[w[1]] >= minHotShare {
 			if hot++; exact[w[0]] == exact[w[1]] || (exact[w[0]]-exact[w[1]])*(sampled[w[0]]-sampled[w[1]]) > 0 {
 				right++
+			} else {
+				mostUneven = max(mostUneven, max(exact[w[0]], exact[w[1]])/(exact[w[0]]+exact[w[1]]))
 			}
 		}
 	}
-	return overlap, right / float64(hot), hot
+	return overlap, right / float64(hot), mostUneven, hot
 }
 
 // fastest runs commands in turn, and returns the shortest and the median time of each.
-func fastest(b *testing.B, rounds int, timers ...func() time.Duration) (least, middle []float64) {
+func fastest(rounds int, timers ...func() time.Duration) (least, middle []float64) {
 	times := make([][]time.Duration, len(timers))
 	for range rounds {
 		for i, timer := range timers {
@@ -100,8 +105,9 @@ func BenchmarkBursts(b *testing.B) {
 	exact, instrumented, data := filepath.Join(dir, "exact.fdata"), filepath.Join(dir, "instrumented"), filepath.Join(dir, "perf.data")
 	testprog.Run(b, "", "llvm-bolt", binary, "-instrument", "-instrumentation-file", exact, "-o", instrumented)
 	testprog.Run(b, "", instrumented, "3")
-	overlap, right, hot := agreement(within(testprog.ReadEdges(b, sampled)), within(testprog.ReadEdges(b, exact)))
-	fmt.Printf("\nSQLite, %d bursts: %.1f%% edge overlap; %.1f%% of %d hot branches go the right way\n", summary.Samples, 100*overlap, 100*right, hot)
+	overlap, right, mostUneven, hot := agreement(within(testprog.ReadEdges(b, sampled)), within(testprog.ReadEdges(b, exact)))
+	fmt.Printf("\nSQLite, %d bursts: %.1f%% edge overlap; %.1f%% of %d hot branches go the right way, and the others go one way at most %.0f%% of the time\n",
+		summary.Samples, 100*overlap, 100*right, hot, 100*mostUneven)
 
 	testprog.Run(b, "", "perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-o", data, binary, "100")
 	plain, samples := y.bolt(binary, "-p", data)
@@ -114,7 +120,7 @@ func BenchmarkBursts(b *testing.B) {
 	for _, program := range programs {
 		timers = append(timers, func() time.Duration { return measure(b, y.wrapped(program, rounds), os.DevNull, 0).wall })
 	}
-	least, middle := fastest(b, 61, timers...)
+	least, middle := fastest(61, timers...)
 	for i, name := range names {
 		fmt.Printf("%-22s least %.3f s (%+.1f%% speed), median %.3f s (%+.1f%%)\n", name, least[i], 100*(least[0]/least[i]-1), middle[i], 100*(middle[0]/middle[i]-1))
 	}
@@ -131,7 +137,7 @@ func BenchmarkBurstCost(b *testing.B) {
 			return d
 		}
 	}
-	least, middle := fastest(b, 41, timer(), timer("--branches"), timer("--branches", "--bursts", "1100"))
+	least, middle := fastest(41, timer(), timer("--branches"), timer("--branches", "--bursts", "1100"))
 	fmt.Println()
 	for i, name := range []string{"run", "run --branches", "at 100 times the rate"} {
 		fmt.Printf("%-22s least %.3f s (%+.1f%%), median %.3f s (%+.1f%%)\n", name, least[i], 100*(least[i]/least[0]-1), middle[i], 100*(middle[i]/middle[0]-1))

@@ -110,7 +110,7 @@ func TestDamageCostsAtMostItsFunction(t *testing.T) {
 func FuzzBinary(f *testing.F) {
 	testprog.AddELFSeeds(f)
 	f.Add([]byte(contentOf(f, assemble(f, "corpus/lsda.S", "-DDATA_INLINE", "-Wl,-z,noseparate-code"))))
-	f.Fuzz(func(t *testing.T, data []byte) {
+	f.Fuzz(func(_ *testing.T, data []byte) {
 		file, err := elffile.Parse(data)
 		if err != nil {
 			return

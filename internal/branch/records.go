@@ -64,7 +64,8 @@ func (r *recordReader) line(text []byte) error {
 	}
 	var places [3]addr.ELF
 	var counts [2]uint64
-	addresses := strings.Count(form[:strings.Index(form, "COUNT")], " ")
+	beforeCounts, _, _ := strings.Cut(form, "COUNT")
+	addresses := strings.Count(beforeCounts, " ")
 	for i, field := range fields {
 		var err error
 		if i < addresses {

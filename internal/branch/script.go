@@ -55,7 +55,7 @@ func (s *scriptReader) line(text []byte) error {
 		var ok bool
 		before := rest
 		if rest, ok = s.entry(rest); !ok {
-			return fmt.Errorf("%s is no branch: want FROM/TO/P/...", quote(before))
+			return fmt.Errorf("%s is no branch: want FROM/TO/FLAGS", quote(before))
 		}
 	}
 	slices.Reverse(s.stack)

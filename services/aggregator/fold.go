@@ -38,11 +38,13 @@ const maxClockLead = time.Hour
 
 func (f *folder) apply(tx *fold.Tx, data []byte) {
 	batch := &wire.SampleBatch{}
-	if proto.Unmarshal(data, batch) != nil {
+	switch {
+	case proto.Unmarshal(data, batch) != nil:
 		tx.Lose("batches of samples that could not be decoded")
-	} else if batch.GetId() != "" && len(batch.GetBranches()) > 0 {
+	case batch.GetId() == "":
+	case len(batch.GetBranches()) > 0:
 		f.addBranches(tx, batch)
-	} else if batch.GetId() != "" {
+	default:
 		f.add(tx, batch)
 	}
 	if batch.GetId() == "" || tx.Sequence%maintainEvery == 0 {

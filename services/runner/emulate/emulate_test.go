@@ -43,8 +43,8 @@ func startTracee(t *testing.T, env []string, command ...string) *tracee {
 
 func (p *tracee) wait() syscall.Signal {
 	var status unix.WaitStatus
-	for _, err := unix.Wait4(p.pid, &status, 0, nil); err != nil; _, err = unix.Wait4(p.pid, &status, 0, nil) {
-	}
+	_, err := unix.Wait4(p.pid, &status, 0, nil)
+	testprog.Check(p.t, err)
 	if !status.Stopped() {
 		p.t.Fatalf("the program has ended: %#x", status)
 	}

@@ -129,7 +129,8 @@ func (m *Machine) bitManipulation() bool {
 	} else if i.Encoding != x86.VEX {
 		return false
 	}
-	width, into, result := uint64(8*size), i.Reg, uint64(0)
+	var result uint64
+	width, into := uint64(8*size), i.Reg
 	switch m.form() {
 	case 0x2_f2: // ANDN
 		result = ^m.get(i.V, size) & m.getRM(size)

@@ -177,7 +177,7 @@ func (s *Stopper) takes(id threadID, sig syscall.Signal, call *restart) bool {
 	if info, ok := id.siginfo(); !ok || info.GetCode() != pollHUP {
 		return false
 	}
-	stop, ok := Stop{id: id}, false
+	stop := Stop{id: id}
 	s.mu.Lock()
 	if t := s.traps[id]; t != nil {
 		t.clear()
@@ -189,9 +189,9 @@ func (s *Stopper) takes(id threadID, sig syscall.Signal, call *restart) bool {
 	s.open[id] = !id.signalMask().Has(unix.SIGWINCH)
 	s.mu.Unlock()
 	// A thread that blocked the signal at the last moment gets it in some later call.
-	if stop.Registers, ok = id.registers(); ok && int64(stop.Registers.Orig_rax) >= 0 {
-		call.undoInterruption(id, &stop.Registers)
-	} else if ok {
+	if regs, ok := id.registers(); ok && int64(regs.Orig_rax) >= 0 {
+		call.undoInterruption(id, &regs)
+	} else if stop.Registers = regs; ok {
 		s.Visit(&stop)
 	}
 	return true
