@@ -22,6 +22,8 @@ import (
 const (
 	// CrashStream is the symbolizer's work queue.
 	CrashStream = "STACKYARD_CRASHES"
+	// SnippetStream is the work queue of the runners that take snippets.
+	SnippetStream = "STACKYARD_SNIPPETS"
 	// FileBucket is the object store of binaries and debug files.
 	FileBucket = "STACKYARD_FILES"
 
@@ -39,6 +41,8 @@ const (
 const (
 	// ReportRetention is how long a report can be read.
 	ReportRetention = 30 * 24 * time.Hour
+	// snippetRetention clears away the batches for a CPU that no runner has any more.
+	snippetRetention = time.Hour
 	// A full stream refuses new messages, which then wait in a spool or an outbox.
 	maxQueueBytes  = 1 << 30
 	maxLogBytes    = 4 << 30
@@ -147,6 +151,7 @@ func Provision(ctx context.Context, nc *nats.Conn, partitions int) (*Conn, error
 	configs := []jetstream.StreamConfig{
 		files.CachedInfo().Config,
 		{Name: events.ReportStream, Subjects: []string{events.Filter{}.Subject()}, MaxBytes: maxReportBytes, MaxAge: ReportRetention},
+		{Name: SnippetStream, Subjects: []string{events.SnippetQueuePrefix + "*"}, Retention: jetstream.WorkQueuePolicy, MaxBytes: maxQueueBytes, MaxAge: snippetRetention},
 	}
 	for p := range Partition(partitions) {
 		configs = append(configs,

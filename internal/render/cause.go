@@ -57,6 +57,8 @@ func Title(o *events.Occurrence, culprits ...string) string {
 		if title = Clip(cmp.Or(o.GetFinding(), "data race"), maxName); len(culprits) < 2 && !strings.HasSuffix(title, unknownOrigin) {
 			title += unknownOrigin
 		}
+	case o.GetSource() == events.Source_SOURCE_SNIPPET:
+		title = name
 	case o.GetKind() == events.Kind_KIND_SANITIZER:
 		title = Clip(cmp.Or(o.GetFinding(), "finding"), maxName)
 	case o.GetCause() == events.Cause_CAUSE_UNCAUGHT_EXCEPTION && o.GetExceptionType() != "":

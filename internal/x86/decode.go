@@ -3,6 +3,9 @@ package x86
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
 
 	"golang.org/x/arch/x86/x86asm"
 )
@@ -27,6 +30,22 @@ func Decode(code []byte) (x86asm.Inst, bool) {
 	}
 	inst, err := x86asm.Decode(code, 64)
 	return inst, err == nil && inst.Op != 0 && inst.Len == len(code)
+}
+
+// Text returns the first instruction in GNU's syntax, or else its bytes. Targets are given as distances.
+func Text(code []byte) string {
+	if inst, ok := Decode(code); ok && !bytes.HasPrefix(code, endbr64) {
+		return x86asm.GNUSyntax(inst, 0, nil)
+	}
+	return fmt.Sprintf(".byte % #x", code[:min(len(code), cmp.Or(Length(code), 1))])
+}
+
+// HLT faults in user code.
+const HLT = 0xf4
+
+// AppendLoad appends a move of a constant to a register.
+func AppendLoad(code []byte, r Register, value uint64) []byte {
+	return binary.LittleEndian.AppendUint64(append(code, 0x48|byte(r>>3), 0xb8|byte(r&7)), value)
 }
 
 // Sigreturn is the code to which a signal handler returns: mov $15, %rax; syscall.

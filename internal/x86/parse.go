@@ -64,6 +64,8 @@ type Inst struct {
 	Disp        int32
 	// ShortDisp says that Disp is one byte, which EVEX multiplies by the operand's size.
 	ShortDisp bool
+	// DispAt is the offset of Disp in the instruction.
+	DispAt int
 	// Imm is sign-extended.
 	Imm int64
 
@@ -182,7 +184,7 @@ func (i *Inst) modRM(code []byte, high extension, alwaysRegister bool) {
 	if i.Base = base | high.base; mod == 0 && base == RBP {
 		i.Base, mod = noBase, 2
 	}
-	switch mod {
+	switch i.DispAt = i.Len + length; mod {
 	case 1:
 		i.Disp, i.ShortDisp, length = int32(int8(code[length])), true, length+1
 	case 2:

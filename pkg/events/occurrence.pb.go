@@ -34,6 +34,8 @@ const (
 	// A report that the program, or its sanitizer, printed.
 	Source_SOURCE_TEXT       Source = 3
 	Source_SOURCE_KERNEL_LOG Source = 4
+	// A snippet. Its one frame has the instruction in place of a function.
+	Source_SOURCE_SNIPPET Source = 5
 )
 
 // Enum value maps for Source.
@@ -44,6 +46,7 @@ var (
 		2: "SOURCE_CORE",
 		3: "SOURCE_TEXT",
 		4: "SOURCE_KERNEL_LOG",
+		5: "SOURCE_SNIPPET",
 	}
 	Source_value = map[string]int32{
 		"SOURCE_UNSPECIFIED": 0,
@@ -51,6 +54,7 @@ var (
 		"SOURCE_CORE":        2,
 		"SOURCE_TEXT":        3,
 		"SOURCE_KERNEL_LOG":  4,
+		"SOURCE_SNIPPET":     5,
 	}
 )
 
@@ -2109,13 +2113,14 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x03end\x18\x02 \x01(\x04R\x03end\x12 \n" +
 	"\vpermissions\x18\x03 \x01(\tR\vpermissions\x12\x12\n" +
 	"\x04path\x18\x04 \x01(\tR\x04path\x12\x18\n" +
-	"\asection\x18\x05 \x01(\tR\asection*m\n" +
+	"\asection\x18\x05 \x01(\tR\asection*\x81\x01\n" +
 	"\x06Source\x12\x16\n" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSOURCE_PROCESS\x10\x01\x12\x0f\n" +
 	"\vSOURCE_CORE\x10\x02\x12\x0f\n" +
 	"\vSOURCE_TEXT\x10\x03\x12\x15\n" +
-	"\x11SOURCE_KERNEL_LOG\x10\x04*a\n" +
+	"\x11SOURCE_KERNEL_LOG\x10\x04\x12\x12\n" +
+	"\x0eSOURCE_SNIPPET\x10\x05*a\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +

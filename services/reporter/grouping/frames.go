@@ -24,6 +24,10 @@ type frame struct {
 // in the key, and at least for one, it returns the frames that may be blamed:
 // those up to the first gap, without those that nothing identifies.
 func mark(o *events.Occurrence, helpers []string) [][]frame {
+	// An instruction is no function's name.
+	if frames := wire.FaultingFrames(o); o.GetSource() == events.Source_SOURCE_SNIPPET && len(frames) == 1 {
+		return [][]frame{{{frames[0], frames[0].GetFunction()}}}
+	}
 	modules := map[string]*events.Module{}
 	for _, m := range o.GetModules() {
 		modules[m.GetId()] = m

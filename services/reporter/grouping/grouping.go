@@ -134,6 +134,8 @@ func classOf(o *events.Occurrence, frames []frame) string {
 		return "race"
 	case o.GetKind() == events.Kind_KIND_SANITIZER:
 		return o.GetFinding()
+	case o.GetSource() == events.Source_SOURCE_SNIPPET:
+		return signals.Name(o.GetSignal().GetNumber())
 	case o.GetCause() == events.Cause_CAUSE_STACK_OVERFLOW:
 		return "stack overflow"
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/internal/unwind"
 	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/internal/x86"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/objfile"
 )
@@ -81,7 +82,7 @@ func (s *Snapshot) addFault(t *Thread, history []Delivery, stack unwind.Stack) {
 		stack.Frames[0].ReturnAddress = true // int3 has already run
 	}
 	o := s.Occurrence
-	s.faulting, o.Signal, o.Registers = s.describe(t, stack), first.Signal, namedRegisters(&first.Regs)
+	s.faulting, o.Signal, o.Registers = s.describe(t, stack), first.Signal, x86.Named(&first.Regs)
 	if m := s.image.mapping(addr.Runtime(o.Signal.GetAddress())); m != nil && signals.HasDataAddress(o.Signal) {
 		o.Region = &events.Region{Start: uint64(m.Start), End: uint64(m.End), Permissions: m.Permissions, Path: m.Path}
 	}
@@ -191,12 +192,4 @@ func unwindRegisters(r *unix.PtraceRegs) (regs cfi.Registers) {
 		regs.Set(cfi.Register(i), value)
 	}
 	return regs
-}
-
-func namedRegisters(r *unix.PtraceRegs) map[string]uint64 {
-	return map[string]uint64{
-		"rax": r.Rax, "rbx": r.Rbx, "rcx": r.Rcx, "rdx": r.Rdx, "rsi": r.Rsi, "rdi": r.Rdi, "rbp": r.Rbp, "rsp": r.Rsp,
-		"r8": r.R8, "r9": r.R9, "r10": r.R10, "r11": r.R11, "r12": r.R12, "r13": r.R13, "r14": r.R14, "r15": r.R15,
-		"rip": r.Rip, "eflags": r.Eflags, "cs": r.Cs, "ss": r.Ss, "fs_base": r.Fs_base, "gs_base": r.Gs_base,
-	}
 }
