@@ -51,7 +51,7 @@ func (y *yard) wantPerf2Bolt(binary string) (fdata string) {
 			y.t.Errorf("%s: %d, and perf2bolt has %d", edge, ours[edge], n)
 		}
 	}
-	if more := len(ours.Diff(theirs)); more > len(theirs)/20 || summary.MismatchingTraces+summary.OutOfRangeTraces > 0 || summary.Continuity < 0.9 {
+	if more := len(ours.Diff(theirs)); more > len(theirs)/20 || summary.MismatchingTraces+summary.OutOfRangeTraces > 0 || summary.FlowGap > 0.2 {
 		y.t.Errorf("%d of %d edges differ: %v", more, len(theirs), summary)
 	}
 	return fdata
@@ -138,7 +138,7 @@ func (y *yard) wantBothThreads(flags ...string) {
 func TestBurstsChangeNoResult(t *testing.T) {
 	t.Parallel()
 	y := newRaceYard(t)
-	if out := y.ok("run", "--branches", "--bursts", "10000", "--profile", "--", patient(t), "200"); out != "ready\n" {
+	if out := y.ok("run", "--branches", "--bursts", "10000", "--profile", "--", patient(t), "150"); out != "ready\n" {
 		t.Error(out)
 	}
 	if y.wantBothThreads(); y.profile().Samples == 0 {
@@ -179,7 +179,44 @@ func TestServeRunnerRecordsTheBranchesOfThoseThatOptIn(t *testing.T) {
 	wantText(t, y.do("bolt", patient(t), "--service", "db", "-o", os.DevNull).stderr, "no branches match")
 }
 
-func TestChildrenThatOutliveARunAreNotLeftStopped(t *testing.T) {
+func TestServeRunnerRecordsAProgramWithoutThreads(t *testing.T) {
+	t.Parallel()
+	y, binary := newYard(t), testprog.SQLite(t)
+	p := start(t, y.wrapped(binary, "1000000"))
+	runner := start(t, y.command("serve", "runner", "--pid", fmt.Sprint(p.Process.Pid), "--branches", "--bursts", "1000"))
+	eventually(t, "branches", func() bool { return y.do("bolt", binary, "-o", os.DevNull).status == 0 })
+	runner.signal(syscall.SIGTERM)
+	runner.wait()
+	if p.signal(syscall.SIGTERM); p.wait() != -1 || p.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGTERM {
+		t.Errorf("the program ended with %v", p.ProcessState)
+	}
+}
+
+func TestStaticTwinsKeepTheirProfilesThroughARewrite(t *testing.T) {
+	t.Parallel()
+	y, better := newYard(t), filepath.Join(t.TempDir(), "better")
+	// The second twin is the hotter, so llvm-bolt puts it first.
+	twin := func(name, body string) string {
+		return writeFile(t, "util.c", `static __attribute__((noinline)) int helper(volatile int n) { `+body+` return n; } int `+name+`(int n) { return helper(n) + 1; }`)
+	}
+	binary := filepath.Join(t.TempDir(), "twins")
+	testprog.Run(t, "", "gcc", "-O1", "-Wl,-q", "-o", binary, twin("one", "while (n > 5) n /= 2;"), twin("two", "for (int i = 0; i < 9; i++) if (n % 3) n += i; else n--;"),
+		writeFile(t, "main.c", `int one(int), two(int); int main() { for (int i = 0; i < 5000000; i++) i % 9 ? two(i) : one(i); }`))
+	y.record(300, binary, "")
+	fdata, _ := y.bolt(binary)
+	testprog.Bolt(t, binary, fdata, better, "--enable-bat", "-reorder-functions=exec-count", "-reorder-blocks=ext-tsp")
+	y.record(300, better, "")
+	fdata, _ = y.bolt(better)
+	testprog.Bolt(t, binary, fdata, os.DevNull)
+	wantText(t, fmt.Sprint(testprog.ReadEdges(t, fdata)), "helper/util.c/1", "helper/util.c/2")
+
+	// Another rewrite has the same build ID, and other addresses.
+	records, _ := y.bolt(better, "--format", "preagg")
+	testprog.Bolt(t, binary, fdata, better, "--enable-bat", "-reorder-blocks=reverse")
+	wantText(t, y.do("bolt", better, "-p", records, "-o", os.DevNull).stderr, "another build")
+}
+
+func TestChildrenThatOutliveARunAreNotHarmed(t *testing.T) {
 	t.Parallel()
 	y := newYard(t)
 	cmd := y.command("run", "--branches", "--bursts", "10000", "--", "sh", "-c", `("$0" 150 </dev/null; echo done) & sleep 0.2`, patient(t))

@@ -5,7 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/render"
+	"github.com/stackyard/stackyard/internal/site"
 	"github.com/stackyard/stackyard/services/runner"
+	"github.com/stackyard/stackyard/services/runner/snippets"
 )
 
 func serveCommand(o *options) *cobra.Command {
@@ -28,13 +32,17 @@ What a given process starts is sampled too, as part of its service.`,
 	flags.StringArrayVar(&targets.BranchServices, "branches-of", nil, "record the branches of the services that match this `pattern`, and of no others; may be repeated")
 	flags.IntSliceVar(&targets.PIDs, "pid", nil, "sample the process with this `ID`; may be repeated")
 	flags.StringArrayVar(&targets.Cgroups, "cgroup", nil, "sample the cgroup at this `path`, and those below it; may be repeated")
-	cmd.MarkFlagsMutuallyExclusive("pid", "cgroup")
+	takesSnippets := flags.Bool("snippets", false, "take jobs of snippets, and do nothing else")
+	sandboxes := flags.Uint16("sandboxes", 0, "run so `many` snippets at once (default: one for each processor)")
+	cmd.MarkFlagsMutuallyExclusive("pid", "cgroup", "snippets")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		s, err := o.site()
 		if err != nil {
 			return err
 		}
 		switch targets.Hz = *hz; {
+		case *takesSnippets:
+			return untilStopped(cmd, func(ctx context.Context) error { return serveSnippets(ctx, s, int(*sandboxes)) })
 		case len(targets.BranchServices) > 0, *branches && len(targets.PIDs)+len(targets.Cgroups) > 0:
 			targets.Bursts = *bursts
 		case *branches:
@@ -47,4 +55,17 @@ What a given process starts is sampled too, as part of its service.`,
 		})
 	})
 	return cmd
+}
+
+func serveSnippets(ctx context.Context, s *site.Site, sandboxes int) error {
+	return s.Do(ctx, func(ctx context.Context, conn *bus.Conn) error {
+		worker, err := snippets.Start(ctx, snippets.Config{Bus: conn, Sandboxes: sandboxes, Log: s.Log})
+		if err != nil {
+			return err
+		}
+		defer worker.Stop()
+		s.Log.Info("taking snippets on "+worker.Description.GetCpu(), "isolation", render.Isolation(worker.Description))
+		<-ctx.Done()
+		return ctx.Err()
+	})
 }

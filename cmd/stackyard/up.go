@@ -9,9 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/render"
 	"github.com/stackyard/stackyard/internal/site"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/snippets"
 )
 
 const upGreeting = `Stackyard is up, with its data in %[1]s
@@ -38,12 +40,19 @@ func upCommand(o *options) *cobra.Command {
 			return usageError("up runs a server of its own, so it takes neither --nats nor STACKYARD_NATS")
 		}
 		return untilStopped(cmd, func(ctx context.Context) error {
-			return s.Stay(ctx, int(*port), func(address site.Address) {
+			return s.Stay(ctx, int(*port), func(ctx context.Context, conn *bus.Conn, address site.Address) error {
+				if worker, err := snippets.Start(ctx, snippets.Config{Bus: conn, Log: s.Log}); err != nil {
+					say("%v", err)
+				} else {
+					defer worker.Stop()
+				}
 				if o.json {
 					_ = writeJSON(os.Stdout, &events.Endpoint{Url: address.URL, Credentials: address.Credentials}) // it serves on regardless
-					return
+				} else {
+					fmt.Printf(upGreeting, render.Escape(s.Dir), address.URL, shellWord(address.Credentials))
 				}
-				fmt.Printf(upGreeting, render.Escape(s.Dir), address.URL, shellWord(address.Credentials))
+				<-ctx.Done()
+				return ctx.Err()
 			})
 		})
 	})

@@ -50,7 +50,7 @@ func (b *Binary) Read(path string, counts *branch.Counts) error {
 	if err == nil {
 		defer f.Close()
 		warned := len(counts.Warnings)
-		err = counts.Read(f, &branch.Binary{Name: b.Name, BuildID: b.BuildID(), Loads: b.Loads(), Fixed: b.Type == elf.ET_EXEC})
+		err = counts.Read(f, &branch.Binary{Name: b.Name, BuildID: b.BuildID(), ID: b.ID(), Loads: b.Loads(), Fixed: b.Type == elf.ET_EXEC})
 		for i := warned; i < len(counts.Warnings); i++ {
 			counts.Warnings[i] = input.Name(path) + ": " + counts.Warnings[i]
 		}
@@ -70,7 +70,7 @@ func (b *Binary) Profile(counts *branch.Counts) *Profile {
 func (b *Binary) Write(w io.Writer, p *Profile, format string) error {
 	switch format {
 	case "preagg":
-		return p.counts.WriteRecords(w, b.BuildID())
+		return p.counts.WriteRecords(w, b.ID())
 	case "profgen":
 		return p.WriteProfgen(w, b.Loads())
 	}

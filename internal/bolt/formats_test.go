@@ -46,7 +46,7 @@ func TestAllFormatsGiveTheSameEdges(t *testing.T) {
 			stacks := walk(t, binary, 2000)
 			traces := records(t, stacks, asTraces)
 			fdata, summary := convert(t, binary, traces)
-			want := testprog.ReadEdges(t, fdata)
+			want, traceCount := testprog.ReadEdges(t, fdata), summary.Traces
 			if summary.MismatchingTraces > 0 {
 				t.Errorf("%d traces mismatch: %v", summary.MismatchingTraces, summary.WorstFunctions)
 			}
@@ -68,8 +68,8 @@ func TestAllFormatsGiveTheSameEdges(t *testing.T) {
 
 			data := testprog.File(t, "perf.data", string(perfData(t, binary, stacks, buildIDOf(t, binary))))
 			fdata, summary = convert(t, binary, data)
-			if wantEdges(t, "perf.data", testprog.ReadEdges(t, fdata), want); summary.IgnoredShare != 0.5 {
-				t.Errorf("%d of %d samples are ignored", summary.IgnoredSamples, summary.Samples)
+			if wantEdges(t, "perf.data", testprog.ReadEdges(t, fdata), want); summary.IgnoredShare != 0.5 || summary.Traces != traceCount {
+				t.Errorf("the summary is %v", summary)
 			}
 			wantEdges(t, "a renamed binary", edgesOf(t, testprog.File(t, "renamed", contentOf(t, binary)), data), want)
 			wantEdges(t, "perf2bolt's", withReturns(t, binary, testprog.Perf2Bolt(t, binary, data), want), want)

@@ -68,12 +68,15 @@ func New(counts *branch.Counts, functions flow.Functions, rewritten bool) *Profi
 		counts: counts, functions: functions, rewritten: rewritten,
 		hit: map[*flow.Function]*function{}, names: map[addr.ELF]string{}, edges: map[edge]branch.Count{}, samples: map[place]uint64{},
 	}
+	ignored := counts.IgnoredTraces
 	if p.isPlain() {
+		ignored = counts.Ignored
 		p.addSamples()
 	}
 	for t, n := range counts.Traces {
 		p.add(t, n)
 	}
+	p.verdicts[outOfRange] -= min(ignored, p.verdicts[outOfRange])
 	for _, f := range p.hit {
 		p.addFallThroughs(f)
 	}

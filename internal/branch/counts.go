@@ -50,6 +50,8 @@ type Counts struct {
 	Events  []string
 	// Taken counts all branch stacks or samples, and Ignored those of processes without the binary.
 	Taken, Ignored uint64
+	// IgnoredTraces counts the traces of those. They are among the ones that lie outside, as are such samples.
+	IgnoredTraces uint64
 	// Warnings says what could not be read.
 	Warnings []string
 }

@@ -205,6 +205,7 @@ func (p *perfEvents) sample(e *event, r *bytesio.Reader) {
 	pc, id := addr.Runtime(field(unix.PERF_SAMPLE_IP)), processID(field(unix.PERF_SAMPLE_TID))
 	process := p.processes[id]
 	if e.sampled, p.sums.Taken = true, p.sums.Taken+1; process == nil {
+		p.sums.Samples[Outside]++
 		return
 	}
 	process.samples++
@@ -226,7 +227,7 @@ func (p *perfEvents) sample(e *event, r *bytesio.Reader) {
 		r.Skip(8)
 	}
 	p.stack = p.stack[:0].AppendEntries(r.Bytes(count * EntrySize))
-	p.addStack(p.stack, process.place)
+	process.traces += p.addStack(p.stack, process.place)
 }
 
 func (e *event) skipValues(r *bytesio.Reader) {

@@ -21,7 +21,9 @@ type Binary struct {
 	// Name is its file's, by which it is known where a profile has no build IDs.
 	Name    string
 	BuildID string
-	Loads   []elffile.Prog
+	// ID tells the outputs of llvm-bolt apart too.
+	ID    elffile.ID
+	Loads []elffile.Prog
 	// Fixed says that it is always loaded at its own addresses.
 	Fixed bool
 }
@@ -36,7 +38,7 @@ func (b *Binary) otherBuild(buildIDs ...string) error {
 	if b.BuildID == "" {
 		return fmt.Errorf("it is a profile of another build: it has build ID %s, and %s has none", strings.Join(buildIDs, ", "), b.Name)
 	}
-	return fmt.Errorf("it is a profile of another build: it has build ID %s, and %s has %s", strings.Join(buildIDs, ", "), b.Name, b.BuildID)
+	return fmt.Errorf("it is a profile of another build: it has build ID %s, and %s has %s", strings.Join(buildIDs, ", "), b.Name, b.ID)
 }
 
 // Read counts a file of pre-aggregated records, a perf.data, or the text of perf script.

@@ -15,8 +15,9 @@ import (
 // recording sums what perf recorded, for all files: perf.data gives their
 // build IDs only at its end. Its traces hold places, and not yet addresses.
 type recording struct {
-	sums  *Counts
-	files []*file
+	sums   *Counts
+	traces uint64
+	files  []*file
 	// numbers gives indexes of files, of which the first stands for none.
 	numbers   map[fileKey]int
 	processes map[processID]*process
@@ -32,9 +33,11 @@ type fileKey struct {
 
 type file struct {
 	fileKey
-	// samples counts those of the processes that had it.
-	samples uint64
+	// tally is that of the processes that had it.
+	tally
 }
+
+type tally struct{ samples, traces uint64 }
 
 // A place is a file's number above placeBits, and an offset in it.
 const (
@@ -53,8 +56,8 @@ type mapping struct {
 type process struct {
 	// mappings is sorted. A child shares its parent's, so they are never changed in place.
 	mappings []mapping
-	// samples counts those since the mappings last changed.
-	samples uint64
+	// tally is since the mappings last changed.
+	tally
 }
 
 func newRecording() *recording {
@@ -78,10 +81,11 @@ func (r *recording) settle(p *process) {
 	credited := map[int]bool{}
 	for _, m := range p.mappings {
 		if !credited[m.file] {
-			credited[m.file], r.files[m.file].samples = true, r.files[m.file].samples+p.samples
+			f := r.files[m.file]
+			credited[m.file], f.tally = true, tally{f.samples + p.samples, f.traces + p.traces}
 		}
 	}
-	p.samples = 0
+	p.tally = tally{}
 }
 
 // begin gives a process the mappings of its parent, or for an exec none.
@@ -132,7 +136,8 @@ func (p *process) place(at addr.Runtime) addr.ELF {
 	return Outside
 }
 
-func (r *recording) addStack(stack Stack, place func(addr.Runtime) addr.ELF) {
+// addStack returns the number of its traces.
+func (r *recording) addStack(stack Stack, place func(addr.Runtime) addr.ELF) (traces uint64) {
 	for taken, end := range stack.Runs() {
 		kind, n := taken.Count()
 		t := Trace{place(taken.From), place(taken.To), NoRun, kind}
@@ -140,7 +145,10 @@ func (r *recording) addStack(stack Stack, place func(addr.Runtime) addr.ELF) {
 			t.End = place(end)
 		}
 		r.sums.Add(t, n)
+		traces++
 	}
+	r.traces += traces
+	return traces
 }
 
 // choose returns, for each file, whether it is the binary: by build ID, else by name.
@@ -217,12 +225,15 @@ func (r *recording) extract(c *Counts, b *Binary) error {
 	for place, n := range r.sums.Samples {
 		c.Samples[address(place)] += n
 	}
-	ignored := r.sums.Taken
+	ignored, isNamed := tally{r.sums.Taken, r.traces}, false
 	for i, f := range r.files {
 		if chosen[i] {
-			ignored -= min(ignored, f.samples)
+			ignored, isNamed = tally{ignored.samples - min(ignored.samples, f.samples), ignored.traces - min(ignored.traces, f.traces)}, isNamed || f.buildID == "" || filepath.Base(f.path) == b.Name
 		}
 	}
-	c.Taken, c.Ignored = c.Taken+r.sums.Taken, c.Ignored+ignored
+	if !isNamed && string(b.ID) != b.BuildID {
+		c.Warnings = append(c.Warnings, fmt.Sprintf("it has no file named %s, and all of llvm-bolt's outputs for one input share a build ID: make sure that this is the one that ran", b.Name))
+	}
+	c.Taken, c.Ignored, c.IgnoredTraces = c.Taken+r.sums.Taken, c.Ignored+ignored.samples, c.IgnoredTraces+ignored.traces
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/elffile"
 )
 
 // BOLT's pre-aggregated records. Addresses are hex, and counts decimal.
@@ -87,7 +88,7 @@ func (r *recordReader) line(text []byte) error {
 func (r *recordReader) event(name string) error {
 	if buildID, ok := strings.CutPrefix(name, buildEvent); !ok {
 		r.addEvent(name)
-	} else if !r.binary.is(buildID) {
+	} else if elffile.ID(buildID) != r.binary.ID {
 		return r.binary.otherBuild(buildID)
 	}
 	return nil
@@ -151,11 +152,9 @@ func (r *recordReader) finish() error {
 }
 
 // WriteRecords writes the counts as pre-aggregated records.
-func (c *Counts) WriteRecords(w io.Writer, buildID string) error {
+func (c *Counts) WriteRecords(w io.Writer, id elffile.ID) error {
 	out := bufio.NewWriter(w)
-	if buildID != "" {
-		fmt.Fprintf(out, "E %s%s\n", buildEvent, buildID)
-	}
+	fmt.Fprintf(out, "E %s%s\n", buildEvent, id)
 	for _, name := range c.Events {
 		fmt.Fprintf(out, "E %s\n", name)
 	}

@@ -62,7 +62,7 @@ func (s *scriptReader) line(text []byte) error {
 	s.sums.Taken++
 	if p := s.process(text[:at]); p != nil {
 		p.samples++
-		s.addStack(s.stack, p.place)
+		p.traces += s.addStack(s.stack, p.place)
 		return nil
 	}
 	s.addUnmapped()
@@ -121,13 +121,15 @@ func (s *scriptReader) addUnmapped() {
 	if len(s.named) == 0 {
 		unnamed = s.number(fileKey{unmapped: true})
 	}
-	s.addStack(s.stack, func(at addr.Runtime) addr.ELF {
+	traces := s.addStack(s.stack, func(at addr.Runtime) addr.ELF {
 		number := max(s.named[at], unnamed)
-		if !credited[number] {
-			credited[number], s.files[number].samples = true, s.files[number].samples+1
-		}
+		credited[number] = true
 		return placeIn(number, uint64(at))
 	})
+	for number := range credited {
+		f := s.files[number]
+		f.tally = tally{f.samples + 1, f.traces + traces}
+	}
 }
 
 func (s *scriptReader) change(text string) error {

@@ -51,9 +51,10 @@ func (s *Section) IsPLT() bool {
 
 // Stub is an entry of a procedure linkage table.
 type Stub struct {
-	// Symbol has the name of its target. That is empty if a Resolver chooses among the file's own functions.
+	// Symbol has the name of its target. That is empty if a resolver chooses among the file's own functions.
 	Symbol
-	Resolver addr.ELF
+	// Defined is where the file has that target or resolver, or 0.
+	Defined addr.ELF
 }
 
 // PLT returns the entries of the procedure linkage tables. Linkers lay them out
@@ -97,9 +98,9 @@ func (f *File) gotTargets() map[addr.ELF]Stub {
 	for _, name := range []string{".rela.plt", ".rela.dyn"} {
 		for r := range Relocations(f.Raw(f.Section(name))) {
 			if (r.Type == elf.R_X86_64_JMP_SLOT || r.Type == elf.R_X86_64_GLOB_DAT) && r.Symbol > 0 && r.Symbol < symbols.Len() {
-				targets[r.At] = Stub{Symbol: Symbol{Name: symbols.At(r.Symbol).Name}}
+				targets[r.At] = Stub{Symbol: Symbol{Name: symbols.At(r.Symbol).Name}, Defined: symbols.At(r.Symbol).Addr}
 			} else if r.Type == elf.R_X86_64_IRELATIVE {
-				targets[r.At] = Stub{Resolver: addr.ELF(r.Addend)}
+				targets[r.At] = Stub{Defined: addr.ELF(r.Addend)}
 			}
 		}
 	}

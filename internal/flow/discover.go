@@ -15,17 +15,21 @@ import (
 	"github.com/stackyard/stackyard/internal/elffile"
 )
 
-// symbol is one that lies in memory, with the source file that the table lists it under.
+// symbol is one that lies in memory.
 type symbol struct {
 	elffile.Symbol
-	source []byte
 	inCode bool
+	// bySource is its name with that of its source file, or "".
+	bySource string
 }
 
-func sortedSymbols(f *elffile.File) []symbol {
+// sortedSymbols names a rewritten file's static functions by their source files, as their
+// addresses say nothing of the original's. The order of the table is still the original's.
+func sortedSymbols(f *elffile.File, rewritten bool) []symbol {
 	table := f.Symbols()
 	all := make([]symbol, 0, table.Len())
 	var source []byte
+	names := namer{}
 	for s := range table.All() {
 		switch {
 		case s.Type == elf.STT_FILE:
@@ -35,7 +39,10 @@ func sortedSymbols(f *elffile.File) []symbol {
 			all = append(all, symbol{Symbol: s})
 		case int(s.Section) < len(f.Sections) && s.Section != elf.SHN_UNDEF:
 			if in := &f.Sections[s.Section]; in.Flags&elf.SHF_ALLOC != 0 && s.Addr >= in.Addr && uint64(s.Addr-in.Addr)+s.Size <= in.Size {
-				all = append(all, symbol{s, source, in.Flags&elf.SHF_EXECINSTR != 0 && in.Contains(s.Addr)})
+				all = append(all, symbol{Symbol: s, inCode: in.Flags&elf.SHF_EXECINSTR != 0 && in.Contains(s.Addr)})
+				if rewritten && s.Bind == elf.STB_LOCAL && s.Type == elf.STT_FUNC && len(source) > 0 {
+					all[len(all)-1].bySource = names.numbered(string(s.Name) + "/" + string(source))
+				}
 			}
 		}
 	}
@@ -44,14 +51,15 @@ func sortedSymbols(f *elffile.File) []symbol {
 	return all
 }
 
-// namer numbers local symbols of one name in the order of their addresses.
-type namer struct {
-	counts map[string]int
-	// bySource is for a rewritten file, where only the source file tells which of the original's functions is meant.
-	bySource bool
+// namer numbers the local symbols of one name, in the order in which it gets them.
+type namer map[string]int
+
+func (n namer) numbered(name string) string {
+	n[name]++
+	return name + "/" + strconv.Itoa(n[name])
 }
 
-func (n *namer) name(s *symbol) string {
+func (n namer) name(s *symbol) string {
 	name := string(s.Name)
 	if bytes.HasPrefix(s.Name, []byte(".L")) {
 		name = "PG" + name
@@ -59,12 +67,7 @@ func (n *namer) name(s *symbol) string {
 	if s.Bind != elf.STB_LOCAL {
 		return name
 	}
-	if n.bySource && s.Type == elf.STT_FUNC && len(s.source) > 0 {
-		n.counts[name]++
-		name += "/" + string(s.source)
-	}
-	n.counts[name]++
-	return name + "/" + strconv.Itoa(n.counts[name])
+	return cmp.Or(s.bySource, n.numbered(name))
 }
 
 var partSuffix = regexp.MustCompile(`\.(cold|warm)(\.[0-9]+)?$`)
@@ -82,7 +85,7 @@ func (b *Binary) discover(symbols *elffile.File) {
 	for f := range cfi.New(b.file).Functions() {
 		frames[f.Start] = f
 	}
-	b.addSymbols(sortedSymbols(symbols), frames)
+	b.addSymbols(sortedSymbols(symbols, b.origins != nil), frames)
 	b.settle()
 	b.addStubs()
 	b.settle()
@@ -108,7 +111,7 @@ func (b *Binary) addSymbols(symbols []symbol, frames map[addr.ELF]cfi.Function) 
 			families[string(name)] = new([]*extent)
 		}
 	}
-	names, last, section := namer{map[string]int{}, b.origins != nil}, &extent{}, elf.SHN_UNDEF
+	names, last, section := namer{}, &extent{}, elf.SHN_UNDEF
 	for i := range symbols {
 		s := &symbols[i]
 		if !s.inCode && s.Bind != elf.STB_LOCAL {
@@ -142,8 +145,8 @@ func (b *Binary) addStubs() {
 	var stubs []*extent
 	for _, s := range b.file.PLT() {
 		name := string(s.Name)
-		if resolver := b.extentAt(s.Resolver); resolver != nil && b.file.Prog(elf.PT_DYNAMIC) != nil {
-			name = resolver.name
+		if own := b.extentAt(s.Defined); own != nil && own.start == s.Defined && b.file.Prog(elf.PT_DYNAMIC) != nil {
+			name = own.name
 		}
 		if name != "" {
 			stubs = append(stubs, &extent{name: name + "@PLT", start: s.Addr, end: s.Addr + addr.ELF(s.Size), stub: true})

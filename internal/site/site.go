@@ -172,8 +172,8 @@ func (s *Site) doInFleet(ctx context.Context, job Job) error {
 	return job(ctx, conn)
 }
 
-// Stay hosts until ctx ends, on the given port, or on the directory's usual one for 0.
-func (s *Site) Stay(ctx context.Context, port int, ready func(Address)) error {
+// Stay hosts until the job ends, on the given port, or on the directory's usual one for 0.
+func (s *Site) Stay(ctx context.Context, port int, job func(context.Context, *bus.Conn, Address) error) error {
 	for i, name := range []string{stayLock, hostLock} {
 		waiting, cancel := context.WithTimeout(ctx, []time.Duration{time.Second, hostPatience}[i])
 		lock, err := atomicfile.Lock(waiting, s.path(name))
@@ -185,13 +185,11 @@ func (s *Site) Stay(ctx context.Context, port int, ready func(Address)) error {
 		}
 		defer lock.Close()
 	}
-	return s.host(ctx, port, func(ctx context.Context, _ *bus.Conn) error {
+	return s.host(ctx, port, func(ctx context.Context, conn *bus.Conn) error {
 		address, err := s.readAddress()
 		if err != nil {
 			return err
 		}
-		ready(address)
-		<-ctx.Done()
-		return ctx.Err()
+		return job(ctx, conn, address)
 	})
 }

@@ -34,7 +34,7 @@ func (b *builder) addSymbols(s Sources) {
 		b.level = events.SymbolLevel_SYMBOL_LEVEL_FUNCTIONS
 	}
 	for _, entry := range binary.PLT() {
-		if entry.Resolver == 0 {
+		if len(entry.Name) > 0 {
 			b.code = append(b.code, symbol{start: entry.Addr, size: entry.Size, name: b.names.add(slices.Concat(entry.Name, []byte("@plt")))})
 		}
 	}

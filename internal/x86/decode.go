@@ -32,9 +32,12 @@ func Decode(code []byte) (x86asm.Inst, bool) {
 	return inst, err == nil && inst.Op != 0 && inst.Len == len(code)
 }
 
-// Text returns the first instruction in GNU's syntax, or else its bytes. Targets are given as distances.
+// Text returns the first instruction in GNU's syntax, or else its bytes. A target counts from the instruction itself.
 func Text(code []byte) string {
 	if inst, ok := Decode(code); ok && !bytes.HasPrefix(code, endbr64) {
+		if distance, isRelative := inst.Args[0].(x86asm.Rel); isRelative {
+			inst.Args[0] = distance + x86asm.Rel(inst.Len)
+		}
 		return x86asm.GNUSyntax(inst, 0, nil)
 	}
 	return fmt.Sprintf(".byte % #x", code[:min(len(code), cmp.Or(Length(code), 1))])

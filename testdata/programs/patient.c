@@ -37,6 +37,13 @@ static void call(int poll, void (*work)(void)) {
   WANT(getrandom(large, 1 << 16, 0) == 1 << 16);
   work();
   WANT(sigtimedwait(&all, NULL, &(struct timespec){0, 100000}) == -1 && errno == EAGAIN);
+  // It finds the one signal that it sent itself while it blocked all.
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  pthread_kill(pthread_self(), SIGURG);
+  work();
+  WANT(sigtimedwait(&all, NULL, &(struct timespec){0}) == SIGURG && sigtimedwait(&all, NULL, &(struct timespec){0}) == -1);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static void *busy(void *blocks) {

@@ -18,11 +18,14 @@ import (
 // write that it cuts short cannot be restarted. So the kernel is asked to send
 // the thread a signal from a timer that fires only in its own code. The tracer swallows that.
 //
-// It is SIGWINCH, which does no harm if the tracer dies first. But a thread that
-// blocks that could fetch it with sigwait, so it gets SIGSTOP. So does one that has not been
-// seen in its own code yet, since a system call may have put another mask in place.
+// The signal is one that C libraries keep for themselves, so that no program can
+// block it or wait for it. Where it has no handler, it would end the program if the
+// tracer died in that instant. Run's program dies with it anyway. For another's
+// SIGWINCH is taken then, which is harmless, if the thread is known not to block it.
 
 const (
+	// reserved is SIGSETXID of glibc and SIGCANCEL of musl. Their handlers ignore one that they did not send.
+	reserved syscall.Signal = 33
 	// staleTrap is when a trap whose signal has not come is set again.
 	staleTrap = 100 * time.Millisecond
 	// maxAttached is how long a visit to an untraced thread waits for it to run.
@@ -31,7 +34,7 @@ const (
 	maxVisits = 64
 	// maxRemembered bounds the threads whose masks are.
 	maxRemembered = 1 << 14
-	// maxSwallow is how long a SIGSTOP of ours is waited for, once no more are sent.
+	// maxSwallow is how long a signal of ours is waited for, once no more are sent.
 	maxSwallow = 10 * time.Second
 	// pollHUP is the si_code of a perf event's last signal.
 	pollHUP = 6
@@ -69,7 +72,7 @@ type Stopper struct {
 	mu sync.Mutex
 	// traps has an entry for each thread that is traced.
 	traps map[threadID]*trap
-	// open holds the threads that did not block SIGWINCH when they were last visited.
+	// open holds the threads that did not block SIGWINCH when they were last visited. In a system call, another mask may be in place.
 	open     map[threadID]bool
 	closedAt time.Time
 	visits   sync.WaitGroup
@@ -93,7 +96,7 @@ func (s *Stopper) Request(thread procfs.ID) {
 	switch t := s.traps[id]; {
 	case !s.closedAt.IsZero():
 	case t != nil && !s.Attaches && (t.alarm == nil || time.Since(t.setAt) > staleTrap):
-		s.note(t.set(id, s.open[id]))
+		s.note(t.set(id, false))
 	case t == nil && s.Attaches && len(s.traps) < maxVisits:
 		s.followLocked(id)
 		s.visits.Go(func() { onOwnThread(func() { s.attach(id) }) })
@@ -117,12 +120,11 @@ func (s *Stopper) Failure() error {
 
 func (t *trap) set(id threadID, wasOpen bool) (err error) {
 	t.clear()
-	status, signal := id.status(), unix.SIGWINCH
-	if !wasOpen || status.Blocked.Has(signal) {
-		signal = unix.SIGSTOP
+	status, signal := id.status(), reserved
+	if wasOpen && !status.Caught.Has(reserved) && !status.Blocked.Has(unix.SIGWINCH) {
+		signal = unix.SIGWINCH
 	}
-	// A SIGSTOP would take a waiting SIGCONT away.
-	if signal != unix.SIGSTOP || !status.Pending.Has(unix.SIGCONT) {
+	if !status.Blocked.Has(signal) {
 		t.signal, t.process, t.setAt = signal, status.Process, time.Now()
 		t.alarm, err = perf.SetAlarm(procfs.ID(id), signal)
 	}
@@ -136,9 +138,10 @@ func (t *trap) clear() {
 	}
 }
 
-// mayFreeze reports whether a SIGSTOP of ours is on its way. Pending is read after State, so State is read again.
-func (t *trap) mayFreeze(id threadID) bool {
-	return t.signal == unix.SIGSTOP && (id.status().Pending.Has(unix.SIGSTOP) || id.status().State == 't')
+// isUnderWay reports whether a thread that is let go might get a deadly signal of ours.
+// Unless the tracer has taken its stop, that may be for one. The kernel writes State before Pending, so it is read again.
+func (t *trap) isUnderWay(id threadID, stopIsTaken bool) bool {
+	return t.signal == reserved && (id.status().Pending.Has(reserved) || !stopIsTaken && id.status().State == 't')
 }
 
 func (s *Stopper) followLocked(id threadID) {
@@ -171,7 +174,7 @@ func (s *Stopper) forget(id threadID) {
 
 // takes visits a thread that has stopped for a signal, if that is ours.
 func (s *Stopper) takes(id threadID, sig syscall.Signal, call *restart) bool {
-	if s == nil || sig != unix.SIGWINCH && sig != unix.SIGSTOP {
+	if s == nil || sig != unix.SIGWINCH && sig != reserved {
 		return false
 	}
 	if info, ok := id.siginfo(); !ok || info.GetCode() != pollHUP {
@@ -186,7 +189,7 @@ func (s *Stopper) takes(id threadID, sig syscall.Signal, call *restart) bool {
 	if s.open == nil || len(s.open) >= maxRemembered {
 		s.open = map[threadID]bool{}
 	}
-	s.open[id] = !id.signalMask().Has(unix.SIGWINCH)
+	s.open[id] = s.Attaches && !id.signalMask().Has(unix.SIGWINCH)
 	s.mu.Unlock()
 	// A thread that blocked the signal at the last moment gets it in some later call.
 	if regs, ok := id.registers(); ok && int64(regs.Orig_rax) >= 0 {
@@ -209,7 +212,7 @@ func (s *Stopper) winding() (stay bool) {
 	}
 	for id, t := range s.traps {
 		t.clear()
-		stay = stay || t.mayFreeze(id)
+		stay = stay || t.isUnderWay(id, false)
 	}
 	return stay && time.Since(s.closedAt) < maxSwallow
 }
@@ -233,30 +236,30 @@ func (s *Stopper) attach(id threadID) {
 	}
 	s.note(err)
 	s.mu.Unlock()
-	mayLeave := func() bool {
+	mayLeave := func(stopIsTaken bool) bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		t.clear()
-		return !t.mayFreeze(id)
+		return !t.isUnderWay(id, stopIsTaken) || !s.closedAt.IsZero() && time.Since(s.closedAt) > maxSwallow
 	}
 	var traced thread
-	for begun := time.Now(); err == nil && time.Since(begun) < maxSwallow; {
+	for begun := time.Now(); err == nil; {
 		var changed threadID
 		var status unix.WaitStatus
 		if changed, status, err = wait(id, unix.WNOHANG); err != nil || changed != 0 && !isStopped(status) {
 			return
 		}
 		switch sig, event := stopOf(status); {
-		case changed == 0 && time.Since(begun) > maxAttached && mayLeave():
+		case changed == 0 && time.Since(begun) > maxAttached && mayLeave(false):
 			return
 		case changed == 0:
 			// Go's timers are too coarse, and a wait that blocks could not be ended.
 			_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(min(time.Since(begun)/8, time.Millisecond)))), nil)
-		case event != 0 && sig != unix.SIGTRAP, event == 0 && s.takes(id, sig, &traced.restart):
-			// In job control's stop, the SIGCONT that ends it removes a SIGSTOP of ours.
-			mayLeave()
+		case event == 0 && s.takes(id, sig, &traced.restart), event != 0 && sig != unix.SIGTRAP && mayLeave(true):
 			id.resume(unix.PTRACE_DETACH, 0)
 			return
+		case event != 0 && sig != unix.SIGTRAP:
+			id.resume(unix.PTRACE_LISTEN, 0)
 		case event != 0:
 			if regs, ok := id.registers(); ok {
 				traced.restart.undoInterruption(id, &regs)
