@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,7 +22,9 @@ import (
 const (
 	// progressPeriod is for a terminal, and logPeriod for anything else.
 	progressPeriod, logPeriod = 100 * time.Millisecond, 10 * time.Second
-	clearLine                 = "\r\x1b[K"
+	// gcPercent spares a tenth of the time, as little stays in memory and much passes through.
+	gcPercent = 300
+	clearLine = "\r\x1b[K"
 )
 
 // annotation is one file's way through a job.
@@ -68,6 +71,7 @@ the order of the rows. A row that is bad, or a block that cannot run, gets its r
 		}
 		a.blocks, a.out, a.style, a.shownAt = snippet.NewBlocks(f.Text()), bufio.NewWriterSize(os.Stdout, 64<<10), styleFor(os.Stdout), time.Now()
 		a.blocks.Skipped = func(row uint32, text string) { say("row %d is taken for a heading: %s", row, render.Clip(text, 60)) }
+		debug.SetGCPercent(gcPercent)
 		job.Next, job.Handle = a.next, a.handle
 		err = o.submit(cmd.Context(), job)
 		if a.hideProgress(); errors.Join(err, a.out.Flush()) != nil {

@@ -21,11 +21,11 @@ import (
 
 const assemblerTimeout = 30 * time.Second
 
-// llvmMC is the path of that tool, or "". Debian appends the version to its name.
+// llvmMC is the path of that tool, or "". Debian appends the version to its name, and its plain name is seldom the newest.
 var llvmMC = sync.OnceValue(func() string {
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		versioned, _ := filepath.Glob(filepath.Join(dir, "llvm-mc-[0-9][0-9]")) // a directory that is no pattern has none
-		for _, path := range slices.Backward(append(versioned, filepath.Join(dir, "llvm-mc"))) {
+		for _, path := range slices.Backward(append([]string{filepath.Join(dir, "llvm-mc")}, versioned...)) {
 			if found, err := exec.LookPath(path); err == nil && filepath.IsAbs(found) {
 				return found
 			}
@@ -38,18 +38,19 @@ var (
 	// LLVM needs no prefix after this directive, and GNU as does.
 	bareIntel  = regexp.MustCompile(`(?m)^([ \t]*\.intel_syntax)[ \t]*(#.*)?$`)
 	comments   = regexp.MustCompile(`(?m)(#|//).*$`)
-	complaint  = regexp.MustCompile(`(?m)^(?:<stdin>|\{standard input\}):(\d+):(?:\d+:)? [Ee]rror: (.*)$`)
+	complaint  = regexp.MustCompile(`(?m)^(?:<stdin>|\{standard input\}):(\d+):(?:\d+:)? (?:[Ee]rror|Warning): (.*)$`)
 	errNoTools = errors.New("assembling needs llvm-mc or GNU as in PATH; --hex needs neither")
 )
 
 // assemble tries each assembler, as each takes spellings that the other does not. Without a directive, it tries both syntaxes too.
 func assemble(ctx context.Context, text string) ([]byte, error) {
 	var commands [][]string
+	// It starts ten times as fast. What it would only warn of, such as a constant that it cuts short, LLVM must decide.
+	if as, err := exec.LookPath("as"); err == nil {
+		commands = append(commands, []string{as, "--64", "--fatal-warnings"})
+	}
 	if llvmMC() != "" {
 		commands = append(commands, []string{llvmMC(), "-triple=x86_64-linux-gnu", "-filetype=obj"})
-	}
-	if as, err := exec.LookPath("as"); err == nil {
-		commands = append(commands, []string{as, "--64"})
 	}
 	text = bareIntel.ReplaceAllString(text, "$1 noprefix") + "\n"
 	// The directive shares the first line, so that the numbers stay right.

@@ -136,6 +136,9 @@ func (t *try) change(random *rand.Rand) guess {
 	case inst.Memory && inst.Base == x86.RIP && signal != unix.SIGFPE:
 		g.shift = shiftFor(len(code), t.offset+inst.Len+int(inst.Disp), random)
 		return g
+	case len(t.program.regions) > maxPages && !inst.Memory && g.registers[x86.RCX] > pageSize: // the count of a string instruction
+		g.registers[x86.RCX] = 16
+		return g
 	case signal == unix.SIGFPE:
 		suspects = []x86.Register{x86.RDX, x86.RDX, inst.RM}
 	case inst.Memory:
