@@ -20,7 +20,8 @@ func TestAFaultShowsTheLinesThatMendIt(t *testing.T) {
 	check(t, os.WriteFile(path, []byte(unmappedLoad), 0o644))
 	text := y.ok("snippet", "run", path)
 	wantText(t, text, "SIGSEGV, code 1 (SEGV_MAPERR), address 0x20000", "at offset 0: mov", "MEM-DEF", "MEM-MAP")
-	check(t, os.WriteFile(path, []byte(text[strings.Index(text, "# LLVM"):]+unmappedLoad), 0o644))
+	_, mending, _ := strings.Cut(text, "# LLVM")
+	check(t, os.WriteFile(path, []byte("# LLVM"+mending+unmappedLoad), 0o644))
 	r := parseLines[events.SnippetResult](t, y.ok("snippet", "run", "--json", path))[0]
 	if r.Outcome != events.Outcome_OUTCOME_FINISHED || r.Signal != nil || r.Clock == events.Clock_CLOCK_UNSPECIFIED || r.Cpu == "" {
 		t.Errorf("mended: %v", r)

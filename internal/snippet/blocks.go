@@ -60,12 +60,13 @@ func (b *Blocks) readLine() (line string, err error) {
 		if next, _ := b.lines.Peek(1); c == '\r' && string(next) == "\n" {
 			continue
 		}
-		if err != nil && (len(b.line) == 0 || !errors.Is(err, io.EOF)) {
+		switch {
+		case err != nil && (len(b.line) == 0 || !errors.Is(err, io.EOF)):
 			return "", err
-		} else if err != nil || c == '\n' || c == '\r' {
+		case err != nil || c == '\n' || c == '\r':
 			b.row++
 			return string(b.line), nil
-		} else if len(b.line) <= maxLine {
+		case len(b.line) <= maxLine:
 			b.line = append(b.line, c)
 		}
 	}

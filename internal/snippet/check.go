@@ -20,7 +20,8 @@ const (
 	MaxCode    = 64 << 10
 	MaxTimeout = 10 * time.Second
 	// Memory lies from LowestAddress up to HighestAddress. Most kernels allow none below 64 KiB.
-	LowestAddress, HighestAddress = pageSize, 0x7e00_0000_0000
+	LowestAddress  = pageSize
+	HighestAddress = 0x7e00_0000_0000
 
 	pageSize    = 4096
 	maxMappings = 1024

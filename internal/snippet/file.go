@@ -53,11 +53,12 @@ func ReadFile(ctx context.Context, path string) (*events.Snippet, error) {
 	}
 	defer f.Close()
 	content, err := io.ReadAll(io.LimitReader(f.Text(), maxFileSize+1))
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if len(content) > maxFileSize {
+	case len(content) > maxFileSize:
 		return nil, fmt.Errorf("it is larger than %d MiB", maxFileSize>>20)
-	} else if slices.Contains(content, 0) {
+	case slices.Contains(content, 0):
 		return nil, errors.New("it is not text; give machine code with --hex")
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(content))

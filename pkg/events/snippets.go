@@ -149,11 +149,12 @@ func (j *SnippetJob) Run(ctx context.Context, nc *nats.Conn) error {
 // chooseModel fails if no runner could take the job.
 func (j *SnippetJob) chooseModel(ctx context.Context, nc *nats.Conn) error {
 	runners, err := findRunners(ctx, nc, j.CPU == "")
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if len(runners) == 0 {
+	case len(runners) == 0:
 		return fmt.Errorf("%w; start one with `stackyard serve runner --snippets`", ErrNoRunner)
-	} else if j.CPU == "" {
+	case j.CPU == "":
 		j.model = AnyCPU
 		return nil
 	}

@@ -79,10 +79,11 @@ func (b *bench) attempt(s *events.Snippet, options *events.SnippetOptions) (resu
 	if options.GetAnnotate() {
 		s = &events.Snippet{Code: s.GetCode()}
 	}
-	var p *program
 	if err := snippet.Check(s); err != nil {
 		return invalid(err), nil
-	} else if options.GetAnnotate() {
+	}
+	var p *program
+	if options.GetAnnotate() {
 		p, result, err = b.annotate(s.GetCode())
 	} else {
 		p, result, err = b.runAsGiven(s)
