@@ -69,6 +69,7 @@ func execute(args []string) int {
 		snippetCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
 	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
 	o.register(root.PersistentFlags())
+	addVersion(root)
 	if found, _, _ := root.Find(args); found == bolt {
 		args = withLongFlags(args)
 	}
