@@ -19,6 +19,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/calltree"
+	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/testbus"
 	"github.com/stackyard/stackyard/internal/testprog"
 	"github.com/stackyard/stackyard/internal/wire"
@@ -116,7 +117,7 @@ func BenchmarkNodeRunner(b *testing.B) {
 
 // recordedStacks returns a sample's stack for each that the sample log holds.
 func recordedStacks(b *testing.B, conn *bus.Conn) (tree *calltree.Builder, stacks []calltree.Node) {
-	stream, err := conn.JS.Stream(b.Context(), bus.Partition(0).SampleStream())
+	stream, err := conn.JS.Stream(b.Context(), bus.Profiles.Log(0).Stream())
 	check(b, err)
 	tree = calltree.NewBuilder(nil)
 	for sequence := range stream.CachedInfo().State.LastSeq {
@@ -209,7 +210,7 @@ func BenchmarkAggregator(b *testing.B) {
 		runtime.GC()
 		before := cpuOf(b, os.Getpid())
 		stop := testbus.Go(b, func(ctx context.Context) error {
-			return aggregator.Run(ctx, aggregator.Config{Bus: alone, Dir: b.TempDir(), Log: testbus.Log})
+			return aggregator.Run(ctx, fold.Config{Bus: alone, Dir: b.TempDir(), Log: testbus.Log})
 		})
 		rate(what, alone, batches, os.Getpid(), before)
 		stop()

@@ -28,6 +28,7 @@ func issuesListCommand(o *options) *cobra.Command {
 	query := &wire.IssueQuery{Origin: originFlags(cmd.Flags(), "only issues seen with")}
 	enumFlag(cmd.Flags(), &query.State, "state", "only issues in", events.State_name)
 	timeFlag(cmd.Flags(), "since", "only issues seen since", func(t time.Time) { query.Since = timestamppb.New(t) })
+	cmd.Flags().Uint32Var(&query.Limit, "limit", 0, "list only so `many` (default: all)")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		var listing client.Listing
 		err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {

@@ -66,7 +66,8 @@ func execute(args []string) int {
 	bolt := boltCommand(&o)
 	root := group("stackyard", "Stackyard tells where native programs crash, race and spend their time: each fact once, with file and line",
 		runCommand(&o), ingestCommand(&o), profileCommand(&o), bolt, serveCommand(&o),
-		snippetCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o))
+		snippetCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o),
+		statusCommand(&o), deadLettersCommand(&o), credentialsCommand())
 	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
 	o.register(root.PersistentFlags())
 	addVersion(root)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/site"
 	"github.com/stackyard/stackyard/internal/symcache"
 	"github.com/stackyard/stackyard/services/aggregator"
@@ -86,10 +87,10 @@ func (o *options) site() (*site.Site, error) {
 			})
 		})
 		services.Go(func() error {
-			return reporter.Run(ctx, reporter.Config{Bus: conn, Dir: filepath.Join(dir, "reporter"), Log: s.Log})
+			return reporter.Run(ctx, fold.Config{Bus: conn, Dir: filepath.Join(dir, "reporter"), Log: s.Log})
 		})
 		services.Go(func() error {
-			return aggregator.Run(ctx, aggregator.Config{Bus: conn, Dir: filepath.Join(dir, "aggregator"), Log: s.Log})
+			return aggregator.Run(ctx, fold.Config{Bus: conn, Dir: filepath.Join(dir, "aggregator"), Log: s.Log})
 		})
 		runner.KeepDraining(ctx, s, conn)
 		return services.Wait()

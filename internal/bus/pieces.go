@@ -14,7 +14,8 @@ import (
 // fetches the rest, piece by piece, so that it never gets more than it can take.
 const (
 	restHeader = "Stackyard-Rest"
-	restPrefix = "stackyard.rest."
+	// RestPrefix begins those subjects.
+	RestPrefix = "stackyard.rest."
 	// headerRoom is what a piece leaves of a message for its headers.
 	headerRoom = 1 << 10
 	// restPatience is how long the rest waits for an asker that may be gone.
@@ -26,14 +27,14 @@ func (c *Conn) firstPiece(reply *nats.Msg) *nats.Msg {
 	if len(reply.Data) <= size {
 		return reply
 	}
-	subject, rest := restPrefix+rand.Text(), &nats.Msg{Header: nats.Header{}, Data: reply.Data[size:]}
+	subject, rest := RestPrefix+rand.Text(), &nats.Msg{Header: nats.Header{}, Data: reply.Data[size:]}
 	asked, err := c.NATS.SubscribeSync(subject)
 	if err != nil {
 		return reply // the connection is closed
 	}
 	go func() {
 		defer func() { _ = asked.Unsubscribe() }()
-		if msg, err := asked.NextMsg(restPatience); err == nil {
+		if msg, err := asked.NextMsg(restPatience); err == nil && IsInbox(msg.Reply) {
 			_ = msg.RespondMsg(c.firstPiece(rest)) // the asker times out
 		}
 	}()
@@ -45,8 +46,10 @@ func (c *Conn) firstPiece(reply *nats.Msg) *nats.Msg {
 func (c *Conn) readRest(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	data := msg.Data
 	for subject := msg.Header.Get(restHeader); subject != ""; subject = msg.Header.Get(restHeader) {
+		waiting, cancel := context.WithTimeout(ctx, restPatience)
 		var err error
-		if msg, err = c.NATS.RequestWithContext(ctx, subject, nil); errors.Is(err, nats.ErrNoResponders) {
+		msg, err = c.exchange(waiting, subject, nil, 0)
+		if cancel(); errors.Is(err, ErrNobody) {
 			return nil, errors.New("the service left in the middle of its answer")
 		} else if err != nil {
 			return nil, fmt.Errorf("the answer breaks off: %w", err)

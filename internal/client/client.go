@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -26,10 +27,27 @@ func askPage(ctx context.Context, conn *bus.Conn, subject string, request, page 
 	return conn.Ask(ctx, subject, request, page)
 }
 
+// askAll calls ask for each partition at once. Its error names those that failed.
+func askAll(partitions []bus.Partition, ask func(i int, p bus.Partition) error) error {
+	errs := make([]error, len(partitions))
+	var asking sync.WaitGroup
+	for i, p := range partitions {
+		asking.Go(func() {
+			if err := ask(i, p); err != nil {
+				errs[i] = fmt.Errorf("the answer lacks partition %d: %w", p, err)
+			}
+		})
+	}
+	asking.Wait()
+	return errors.Join(errs...)
+}
+
 // Listing is an answer about issues.
 type Listing struct {
 	// Issues has the most recently seen first.
 	Issues []*events.Issue
+	// More says that the query's limit left some out.
+	More bool
 	// Losses counts what could not be counted or reported, by reason.
 	Losses map[string]uint64
 }
@@ -37,32 +55,25 @@ type Listing struct {
 // Issues returns the issues that match. With an error, which names the
 // partitions that did not answer, it returns those of the others.
 func Issues(ctx context.Context, conn *bus.Conn, query *wire.IssueQuery) (Listing, error) {
-	listing := Listing{Losses: map[string]uint64{}}
-	var errs []error
-	for _, p := range partitionsOf(conn, query.GetOrigin().GetService()) {
-		if err := listing.add(ctx, conn, p, proto.CloneOf(query)); err != nil {
-			errs = append(errs, fmt.Errorf("the answer lacks partition %d: %w", p, err))
+	partitions := partitionsOf(conn, query.GetOrigin().GetService())
+	parts := make([]wire.IssuePage, len(partitions))
+	err := askAll(partitions, func(i int, p bus.Partition) error { return askPage(ctx, conn, p.IssuesSubject(), query, &parts[i]) })
+	listing, byPosition := Listing{Losses: map[string]uint64{}}, map[string]*events.Issue{}
+	for i := range parts {
+		part := &parts[i]
+		for _, issue := range part.Issues {
+			byPosition[wire.Position(issue)] = issue
 		}
+		addLosses(listing.Losses, part.Losses)
+		listing.More = listing.More || part.More
 	}
-	slices.SortStableFunc(listing.Issues, func(a, b *events.Issue) int { return b.GetLastSeen().AsTime().Compare(a.GetLastSeen().AsTime()) })
-	return listing, errors.Join(errs...)
-}
-
-func (l *Listing) add(ctx context.Context, conn *bus.Conn, p bus.Partition, query *wire.IssueQuery) error {
-	for {
-		page := &wire.IssuePage{}
-		if err := askPage(ctx, conn, p.IssuesSubject(), query, page); err != nil {
-			return err
-		}
-		if l.Issues = append(l.Issues, page.GetIssues()...); page.GetMore() {
-			query.After = l.Issues[len(l.Issues)-1].GetId()
-			continue
-		}
-		for what, n := range page.GetLosses() {
-			l.Losses[what] += n
-		}
-		return nil
+	for _, position := range slices.Sorted(maps.Keys(byPosition)) {
+		listing.Issues = append(listing.Issues, byPosition[position])
 	}
+	if limit := int(query.GetLimit()); limit > 0 && len(listing.Issues) > limit {
+		listing.Issues, listing.More = listing.Issues[:limit], true
+	}
+	return listing, err
 }
 
 // Issue returns the one issue whose ID, now or before a merge, begins with prefix.
@@ -93,6 +104,7 @@ func oneIssue(ctx context.Context, conn *bus.Conn, prefix string, query *wire.Is
 	}
 	listing, err := Issues(ctx, conn, query)
 	switch found := listing.Issues; {
+	case len(found) == 1 && found[0].GetId() == query.IdPrefix: // no partition that is missing can have it too
 	case err != nil:
 		return nil, err
 	case len(found) == 0:

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -31,19 +30,22 @@ func askAggregators[Part any, P interface {
 }](ctx context.Context, conn *bus.Conn, subject func(bus.Partition) string, query proto.Message, add func(P) error) error {
 	ctx, cancel := context.WithTimeout(ctx, profileTimeout)
 	defer cancel()
-	parts, errs := make([]Part, len(conn.Partitions)), make([]error, len(conn.Partitions))
-	var asking sync.WaitGroup
-	for i, p := range conn.Partitions {
-		asking.Go(func() { errs[i] = conn.Ask(ctx, subject(p), query, P(&parts[i])) })
-	}
-	asking.Wait()
-	for i, p := range conn.Partitions {
-		if errs[i] == nil {
-			errs[i] = add(&parts[i])
+	parts := make([]P, len(conn.Partitions))
+	err := askAll(conn.Partitions, func(i int, p bus.Partition) error {
+		part := P(new(Part))
+		err := conn.Ask(ctx, subject(p), query, part)
+		if err == nil {
+			parts[i] = part
 		}
-		if errs[i] != nil {
-			errs[i] = fmt.Errorf("the answer lacks partition %d: %w", p, errs[i])
+		return err
+	})
+	for i, part := range parts {
+		if part == nil {
+			continue
+		}
+		if failure := add(part); failure != nil {
+			err = errors.Join(err, fmt.Errorf("the answer lacks partition %d: %w", i, failure))
 		}
 	}
-	return errors.Join(errs...)
+	return err
 }

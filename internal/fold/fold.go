@@ -10,18 +10,20 @@
 //  3. A letter leaves the outbox only once the bus holds it.
 //  4. A report is published only after the one before it in its service, which
 //     the server checks. See outbox.go.
-//  5. The log is purged only below the committed cursor.
+//  5. The log is purged only below the committed cursor, and in a fleet only
+//     below a whole checkpoint. So any replica can rebuild any store.
 package fold
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/store"
@@ -30,192 +32,211 @@ import (
 const (
 	// One commit takes the entries that are waiting, up to this many bytes.
 	maxCommitBytes = 8 << 20
-	maxWaiting     = 256
-	// keptEntries stay in the log behind the cursor, for Entry.
-	keptEntries = 1024
-	retryDelay  = time.Second
-	tickPeriod  = 250 * time.Millisecond
+	maxWaiting     = 64
+	// entryOverhead is about what a stream adds to an entry.
+	entryOverhead = 64
+	retryDelay    = time.Second
+	tickPeriod    = 250 * time.Millisecond
 )
 
 // Fold is one owner of one log.
 type Fold struct {
-	db     *store.DB
+	Bus *bus.Conn
+	DB  *store.DB
+	Log *slog.Logger
+	// Source is the log that it folds.
+	Source bus.Log
+
 	stream jetstream.Stream
 	apply  func(tx *Tx, entry []byte)
-	log    *slog.Logger
-	outbox outbox
-
-	mu sync.Mutex
-	// done is the last entry that is committed, and whose letters were offered to the bus.
-	done    uint64
-	changed chan struct{}
+	// committed is the cursor. done is the last entry whose letters were offered to the bus too.
+	committed, done gauge
+	recent          recentEntries
 }
 
-// New returns a fold of the named stream into db.
-func New(ctx context.Context, conn *bus.Conn, stream string, db *store.DB, log *slog.Logger, apply func(*Tx, []byte)) (*Fold, error) {
-	s, err := conn.JS.Stream(ctx, stream)
+func (f *Fold) openLog(ctx context.Context) (jetstream.Stream, error) {
+	stream, err := f.Bus.JS.Stream(ctx, f.Source.Stream())
 	if err != nil {
-		return nil, fmt.Errorf("opening log %s: %w", stream, err)
+		return nil, fmt.Errorf("opening log %s: %w", f.Source.Stream(), err)
 	}
-	return &Fold{db: db, stream: s, apply: apply, log: log, outbox: outbox{conn: conn, db: db}, changed: make(chan struct{})}, nil
+	return stream, nil
 }
 
-// Run folds entries until ctx ends or the store fails.
-func (f *Fold) Run(ctx context.Context) error {
-	var cursor uint64
-	if err := f.db.View(func(r *store.Reader) { cursor = r.Number(cursorKey) }); err != nil {
+// position is how far a store has come.
+type position struct {
+	cursor, bytes uint64
+	// time is that of the entry at the cursor, in Unix nanoseconds. It tells one log from another.
+	time uint64
+}
+
+func readPosition(r *store.Reader) position {
+	return position{r.Number(cursorKey), r.Number(bytesKey), r.Number(timeKey)}
+}
+
+func (f *Fold) position() (at position, err error) {
+	err = f.DB.View(func(r *store.Reader) { at = readPosition(r) })
+	return at, err
+}
+
+// prepare returns once the store and the log fit together.
+func (f *Fold) prepare(ctx context.Context) (err error) {
+	if f.stream, err = f.openLog(ctx); err != nil {
 		return err
 	}
-	if state := f.stream.CachedInfo().State; cursor > state.LastSeq || cursor+1 < state.FirstSeq {
-		return f.mismatch(cursor, fmt.Sprintf("holds entries %d to %d", state.FirstSeq, state.LastSeq))
+	state := f.stream.CachedInfo().State
+	if f.Bus.Fleet {
+		if err := f.restoreUnless(ctx, func(at position) bool { return at.cursor+1 >= state.FirstSeq }); err != nil {
+			return err
+		}
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	entries, err := f.follow(ctx, cursor+1)
+	at, err := f.position()
 	if err != nil {
 		return err
 	}
-	for {
-		var retry <-chan time.Time
-		if err := f.outbox.flush(ctx); err != nil && ctx.Err() == nil {
-			f.log.Warn("reports wait in the outbox", "error", err)
-			retry = time.After(retryDelay)
-		}
-		f.announce(cursor)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-retry:
-		case first := <-entries:
-			if cursor, err = f.commit(ctx, cursor, takeWaiting(first, entries)); err != nil {
-				return err
-			}
+	if at.cursor > state.LastSeq || at.cursor+1 < state.FirstSeq {
+		return f.mismatch(at.cursor, fmt.Sprintf("holds entries %d to %d", state.FirstSeq, state.LastSeq))
+	}
+	if at.cursor > 0 {
+		if last, err := f.stream.GetMsg(ctx, at.cursor); err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return err
+		} else if err == nil && uint64(last.Time.UnixNano()) != at.time {
+			return f.mismatch(at.cursor, "has another entry in that place")
 		}
 	}
+	f.committed.set(at.cursor)
+	f.recent.add(at.cursor, at.bytes, 0)
+	return nil
 }
 
 func (f *Fold) mismatch(cursor uint64, found string) error {
-	return fmt.Errorf("the store has counted up to entry %d, but its log %s %s: one of the two was lost or replaced, and counts would be wrong",
-		cursor, f.stream.CachedInfo().Config.Name, found)
-}
-
-type entry struct {
-	sequence uint64
-	time     time.Time
-	data     []byte
-}
-
-func (f *Fold) follow(ctx context.Context, first uint64) (<-chan entry, error) {
-	consumer, err := f.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first,
-	})
-	if err != nil {
-		return nil, err
+	advice := ""
+	if f.Bus.Fleet {
+		advice = "; if the bus was restored from a backup, start this replica with an empty volume"
 	}
-	entries := make(chan entry, maxWaiting)
-	consuming, err := consumer.Consume(func(msg jetstream.Msg) {
-		if meta, err := msg.Metadata(); err == nil {
+	return fmt.Errorf("the store has counted up to entry %d, but its log %s %s: one of the two was lost or replaced, and counts would be wrong%s",
+		cursor, f.Source.Stream(), found, advice)
+}
+
+// run folds entries until ctx ends, the store fails, or the log has a gap.
+func (f *Fold) run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	entries := make(chan bus.Entry, maxWaiting)
+	group.Go(func() error { return f.follow(ctx, entries) })
+	group.Go(func() error { return f.sendLetters(ctx) })
+	group.Go(func() error { return f.trimLog(ctx) })
+	group.Go(func() error {
+		for {
 			select {
-			case entries <- entry{meta.Sequence.Stream, meta.Timestamp, msg.Data()}:
 			case <-ctx.Done():
+				return nil
+			case first := <-entries:
+				if err := f.commit(takeWaiting(first, entries)); err != nil {
+					return err
+				}
 			}
 		}
-	}, jetstream.PullMaxBytes(maxCommitBytes))
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, consuming.Stop)
-	return entries, nil
+	})
+	return group.Wait()
 }
 
-func takeWaiting(first entry, entries <-chan entry) []entry {
-	taken := []entry{first}
-	for size := len(first.data); size < maxCommitBytes && len(taken) < maxWaiting && len(entries) > 0; {
+func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry) error {
+	for next := f.committed.get() + 1; ; {
+		var gap error
+		err := f.Bus.Follow(ctx, f.Source.Stream(), next, func(e bus.Entry) bool {
+			// A consumer skips what retention removed, without a word.
+			if e.Sequence != next {
+				gap = f.mismatch(next-1, fmt.Sprintf("goes on with entry %d", e.Sequence))
+				return false
+			}
+			select {
+			case entries <- e:
+				next++
+			case <-ctx.Done():
+			}
+			return ctx.Err() == nil
+		})
+		if gap != nil || bus.Sleep(ctx, retryDelay/10) != nil {
+			return gap
+		}
+		f.Log.Debug("the log is opened again", "error", err)
+		// A consumer beyond the end of a log that was replaced would wait for ever.
+		if stream, err := f.openLog(ctx); errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		} else if err == nil && stream.CachedInfo().State.LastSeq+1 < next {
+			return f.mismatch(next-1, "ends before that")
+		}
+	}
+}
+
+func takeWaiting(first bus.Entry, entries <-chan bus.Entry) []bus.Entry {
+	taken := []bus.Entry{first}
+	for size := len(first.Data); size < maxCommitBytes && len(taken) < maxWaiting && len(entries) > 0; {
 		taken = append(taken, <-entries)
-		size += len(taken[len(taken)-1].data)
+		size += len(taken[len(taken)-1].Data)
 	}
 	return taken
 }
 
-func (f *Fold) commit(ctx context.Context, cursor uint64, entries []entry) (uint64, error) {
-	// An ordered consumer skips what retention removed, without a word.
-	for i, e := range entries {
-		if e.sequence != cursor+uint64(i)+1 {
-			return 0, f.mismatch(cursor+uint64(i), fmt.Sprintf("goes on with entry %d", e.sequence))
-		}
-	}
-	last := cursor + uint64(len(entries))
-	err := f.db.Update(true, func(b *store.Batch) {
+func (f *Fold) commit(entries []bus.Entry) error {
+	last := entries[len(entries)-1]
+	err := f.DB.Update(true, func(b *store.Batch) {
 		// An entry that panics may have left half a change, so the batch begins again without it.
-		poisoned := map[uint64]bool{}
+		poisoned := map[uint64]any{}
 		for !f.applyAll(b, entries, poisoned) {
 			b.Discard()
 		}
-		b.SetNumber(cursorKey, last)
+		folded := b.Number(bytesKey)
+		for _, e := range entries {
+			folded += uint64(len(e.Data) + entryOverhead)
+			f.recent.add(e.Sequence, folded, f.logLimit()/8)
+		}
+		b.SetNumber(cursorKey, last.Sequence)
+		b.SetNumber(bytesKey, folded)
+		b.SetNumber(timeKey, uint64(last.Time.UnixNano()))
 	})
 	if err != nil {
-		return 0, fmt.Errorf("committing to the store: %w", err)
+		return fmt.Errorf("committing to the store: %w", err)
 	}
-	if last/keptEntries > cursor/keptEntries && last > keptEntries {
-		if err := f.stream.Purge(ctx, jetstream.WithPurgeSequence(last-keptEntries)); err != nil && ctx.Err() == nil {
-			f.log.Warn("the log could not be trimmed", "error", err)
-		}
-	}
-	return last, nil
+	f.committed.set(last.Sequence)
+	return nil
 }
 
-func (f *Fold) applyAll(b *store.Batch, entries []entry, poisoned map[uint64]bool) (ok bool) {
+func (f *Fold) applyAll(b *store.Batch, entries []bus.Entry, poisoned map[uint64]any) (ok bool) {
 	var tx Tx
 	defer func() {
-		if r := recover(); r != nil && !poisoned[tx.Sequence] {
-			f.log.Error("a log entry is skipped", "sequence", tx.Sequence, "panic", r)
-			poisoned[tx.Sequence] = true
+		if r := recover(); r != nil && poisoned[tx.Sequence] == nil {
+			f.Log.Error("a log entry is set aside", "sequence", tx.Sequence, "panic", r)
+			poisoned[tx.Sequence] = r
 		} else if r != nil {
 			panic(r)
 		}
 	}()
 	for _, e := range entries {
-		tx = Tx{Batch: b, Sequence: e.sequence, Time: e.time}
-		if poisoned[e.sequence] {
-			tx.Lose("log entries that could not be processed")
+		tx = Tx{Batch: b, Sequence: e.Sequence, Time: e.Time, subject: f.Source.Subject(), entry: e.Data}
+		if why := poisoned[e.Sequence]; why != nil {
+			tx.reject("log entries that could not be processed", fmt.Sprint("the ", f.Source.Service, " failed on it: ", why))
 			continue
 		}
-		if f.apply(&tx, e.data); e.sequence%forgetEvery == 0 {
-			tx.forgetExpired()
+		if f.apply(&tx, e.Data); e.Sequence%forgetEvery == 0 {
+			tx.forget(f.StoreLimit() / idBytes)
 		}
 	}
 	return true
 }
 
-func (f *Fold) announce(cursor uint64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	close(f.changed)
-	f.done, f.changed = cursor, make(chan struct{})
-}
+// StoreLimit returns the bytes that the store may have.
+func (f *Fold) StoreLimit() uint64 { return f.Bus.StoreLimit(f.Source.Keeper) }
 
 // Wait calls ready with the last entry that is done, at once and after each
 // change, until it returns true.
 func (f *Fold) Wait(ctx context.Context, ready func(done uint64) bool) error {
-	for {
-		f.mu.Lock()
-		done, changed := f.done, f.changed
-		f.mu.Unlock()
-		if ready(done) {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	return f.done.wait(ctx, ready)
 }
 
 // CatchUp waits until the log, as it stands now, is done.
 func (f *Fold) CatchUp(ctx context.Context) error {
 	// A handle of its own, as asking a shared one for its state writes to it.
-	stream, err := f.outbox.conn.JS.Stream(ctx, f.stream.CachedInfo().Config.Name)
+	stream, err := f.openLog(ctx)
 	if err != nil {
 		return err
 	}
@@ -223,22 +244,29 @@ func (f *Fold) CatchUp(ctx context.Context) error {
 	return f.Wait(ctx, func(done uint64) bool { return done >= last })
 }
 
+// Append logs an entry, and waits until it is done.
+func (f *Fold) Append(ctx context.Context, entry []byte) error {
+	sequence, err := f.Bus.PublishMsg(ctx, &nats.Msg{Subject: f.Source.Subject(), Data: entry})
+	if err != nil {
+		return err
+	}
+	return f.Wait(ctx, func(done uint64) bool { return done >= sequence })
+}
+
 // Tick logs an empty entry whenever due says that time has made work, as apply may not look at a clock.
 func (f *Fold) Tick(ctx context.Context, due func(r *store.Reader, now time.Time) bool) error {
 	for pause := tickPeriod; bus.Sleep(ctx, pause) == nil; {
 		var isDue bool
-		if err := f.db.View(func(r *store.Reader) { isDue = due(r, time.Now()) }); err != nil {
+		if err := f.DB.View(func(r *store.Reader) { isDue = due(r, time.Now()) }); err != nil {
 			return err
 		}
 		if pause = tickPeriod; !isDue {
 			continue
 		}
-		sequence, err := f.outbox.conn.PublishMsg(ctx, nats.NewMsg(f.stream.CachedInfo().Config.Subjects[0]))
-		if err == nil {
-			pause, err = tickPeriod/10, f.Wait(ctx, func(done uint64) bool { return done >= sequence }) // there may be more
-		}
-		if err != nil && ctx.Err() == nil {
-			f.log.Warn("work that is due is delayed", "error", err)
+		if err := f.Append(ctx, nil); err == nil {
+			pause = tickPeriod / 10 // there may be more
+		} else if pause = 5 * retryDelay; ctx.Err() == nil {
+			f.Log.Warn("work that is due is delayed", "error", err)
 		}
 	}
 	return nil

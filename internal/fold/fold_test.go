@@ -46,23 +46,28 @@ func count(tx *Tx, entry []byte) {
 	}
 }
 
-type owner struct {
+type testOwner struct {
 	*Fold
 	t *testing.T
 }
 
-func newOwner(t *testing.T, conn *bus.Conn) owner {
+func newOwner(t *testing.T, conn *bus.Conn) testOwner {
 	db, err := store.Open(t.TempDir(), 1, testbus.Log)
 	check(t, err)
 	t.Cleanup(func() { check(t, db.Close()) })
-	f, err := New(t.Context(), conn, partition.LogStream(), db, testbus.Log, count)
-	check(t, err)
-	return owner{f, t}
+	return testOwner{&Fold{Bus: conn, DB: db, Log: testbus.Log, Source: bus.Issues.Log(partition), apply: count}, t}
 }
 
-func (o owner) result() (n uint64, losses map[string]uint64) {
+func (o testOwner) Run(ctx context.Context) error {
+	if err := o.prepare(ctx); err != nil {
+		return err
+	}
+	return o.run(ctx)
+}
+
+func (o testOwner) result() (n uint64, losses map[string]uint64) {
 	check(o.t, o.CatchUp(o.t.Context()))
-	check(o.t, o.db.View(func(r *store.Reader) { n, losses = r.Number("count"), Losses(r) }))
+	check(o.t, o.DB.View(func(r *store.Reader) { n, losses = r.Number("count"), Losses(r) }))
 	return n, losses
 }
 
@@ -87,7 +92,7 @@ func reported(t *testing.T, conn *bus.Conn) (ids []string) {
 
 func TestCompetingOwnersReportOnce(t *testing.T) {
 	conn := testbus.Start(t)
-	owners := []owner{newOwner(t, conn), newOwner(t, conn), newOwner(t, conn)}
+	owners := []testOwner{newOwner(t, conn), newOwner(t, conn), newOwner(t, conn)}
 	testbus.Go(t, owners[0].Run)
 	testbus.Go(t, owners[1].Run)
 	var want []string
@@ -126,7 +131,8 @@ func TestLostEntriesAreAnError(t *testing.T) {
 	} {
 		conn := testbus.Start(t)
 		logEntries(t, conn, "a", "b", "c")
-		check(t, lose(t.Context(), newOwner(t, conn).stream))
+		stream, err := newOwner(t, conn).openLog(t.Context())
+		check(t, errors.Join(err, lose(t.Context(), stream)))
 		if err := newOwner(t, conn).Run(t.Context()); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("want an error that the log %s, got %v", name, err)
 		}
@@ -135,12 +141,12 @@ func TestLostEntriesAreAnError(t *testing.T) {
 
 func TestIDsAreForgottenAfterTheHorizon(t *testing.T) {
 	o, begin := newOwner(t, testbus.Start(t)), time.Now()
-	check(t, o.db.Update(false, func(b *store.Batch) {
+	check(t, o.DB.Update(false, func(b *store.Batch) {
 		tx := &Tx{Batch: b, Time: begin}
 		tx.Admit("id", begin)
 		for age, remembered := range []bool{true, false} {
 			tx.Time = begin.Add(Horizon - time.Minute + time.Duration(age)*time.Hour)
-			tx.forgetExpired()
+			tx.forget(100)
 			if _, seen := b.Bytes(seenPrefix + "id"); seen != remembered || tx.Admit("id", begin) {
 				t.Errorf("at %v: remembered is %v, or it counted again", tx.Time.Sub(begin), seen)
 			}

@@ -1,12 +1,16 @@
 package fold
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/store"
@@ -26,18 +30,21 @@ const (
 	numberHeader = "Stackyard-Letter"
 	// expiryMargin allows for the difference between this clock and the server's.
 	expiryMargin = 24 * time.Hour
-	maxFlushed   = 64
+	maxFlushed   = 256
+	// maxLanes is how many services' reports are published at once.
+	maxLanes = 16
 	// maxFences bounds the cache of fences.
 	maxFences = 4096
 )
 
 type outbox struct {
-	conn   *bus.Conn
-	db     *store.DB
-	fences map[string]fence
+	*Fold
 	// flushed is the number of the last letter that left. Starting after it
 	// spares a scan of the deleted ones.
 	flushed string
+
+	mu     sync.Mutex
+	fences map[string]fence
 }
 
 // fence is a service's last report.
@@ -46,87 +53,137 @@ type fence struct {
 	number   string
 }
 
-func (o *outbox) flush(ctx context.Context) error {
+// parcel is a letter on its way.
+type parcel struct {
+	*Letter
+	number string
+	left   bool
+	// lost says why it left without being published.
+	lost string
+}
+
+// sendLetters works beside the fold, so that a slow bus holds up no count.
+func (f *Fold) sendLetters(ctx context.Context) error {
+	o := &outbox{Fold: f, fences: map[string]fence{}}
+	for warned := (time.Time{}); ctx.Err() == nil; {
+		cursor := f.committed.get()
+		err := o.flush(ctx, cursor)
+		if f.done.set(cursor); err == nil {
+			_ = f.committed.wait(ctx, func(now uint64) bool { return now > cursor }) // the loop sees that ctx has ended
+		} else if bus.Sleep(ctx, retryDelay/4) == nil && time.Since(warned) > time.Minute {
+			f.Log.Warn("reports wait in the outbox", "error", err)
+			warned = time.Now()
+		}
+	}
+	return nil
+}
+
+// flush sends the letters of the entries up to cursor.
+func (o *outbox) flush(ctx context.Context, cursor uint64) error {
 	for {
-		var numbers []string
-		var letters []*Letter
-		err := o.db.View(func(r *store.Reader) {
-			for number, value := range r.ScanBetween(outboxPrefix, o.flushed, "") {
-				letter := &Letter{}
-				if !r.Decode(value, letter) || len(letters) == maxFlushed {
+		var parcels []*parcel
+		err := o.DB.View(func(r *store.Reader) {
+			for number, value := range r.ScanBetween(outboxPrefix, o.flushed, letterNumber(cursor+1, 0)) {
+				p := &parcel{Letter: &Letter{}, number: number}
+				if len(parcels) == maxFlushed || !r.Decode(value, p.Letter) {
 					break
 				}
-				numbers, letters = append(numbers, number), append(letters, letter)
+				parcels = append(parcels, p)
 			}
 		})
-		if err != nil || len(letters) == 0 {
+		if err != nil || len(parcels) == 0 {
 			return err
 		}
-		for i, letter := range letters {
-			if err := o.deliver(ctx, numbers[i], letter); err != nil {
-				return err
+		// If this is lost, the letters are only offered again.
+		if err := errors.Join(o.deliverAll(ctx, parcels), o.DB.Update(false, func(b *store.Batch) {
+			for _, p := range parcels {
+				if p.left {
+					b.Delete(outboxPrefix + p.number)
+				}
+				if p.lost != "" {
+					b.Add(outboxLossPrefix+p.lost, 1)
+				}
 			}
+		})); err != nil {
+			return err
 		}
+		o.flushed = parcels[len(parcels)-1].number
 	}
 }
 
-func (o *outbox) deliver(ctx context.Context, number string, letter *Letter) error {
-	msg := nats.NewMsg(letter.GetSubject())
-	msg.Data = letter.GetBody()
-	var lost string
-	var err error
-	switch {
-	case letter.GetFence() == "":
-		_, err = o.conn.PublishMsg(ctx, msg)
-	case time.Since(letter.GetTime().AsTime()) > bus.ReportRetention-expiryMargin:
-		lost = "reports that expired before they were published"
-	default:
-		err = o.publishFenced(ctx, msg, letter.GetFence(), number)
+// deliverAll keeps the order only of letters that share a fence.
+func (o *outbox) deliverAll(ctx context.Context, parcels []*parcel) error {
+	lanes := map[string][]*parcel{}
+	for _, p := range parcels {
+		lanes[cmp.Or(p.GetFence(), p.GetSubject())] = append(lanes[cmp.Or(p.GetFence(), p.GetSubject())], p)
 	}
-	if errors.Is(err, nats.ErrMaxPayload) {
-		lost = "reports too large to publish"
-	} else if err != nil {
+	var group errgroup.Group
+	group.SetLimit(maxLanes)
+	for _, lane := range lanes {
+		group.Go(func() error {
+			for _, p := range lane {
+				if err := o.deliver(ctx, p); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (o *outbox) deliver(ctx context.Context, p *parcel) (err error) {
+	msg := nats.NewMsg(p.GetSubject())
+	switch msg.Data = p.GetBody(); {
+	case p.GetFence() == "":
+		_, err = o.Bus.PublishMsg(ctx, msg)
+	case time.Since(p.GetTime().AsTime()) > bus.ReportRetention-expiryMargin:
+		p.lost = "reports that expired before they were published"
+	default:
+		err = o.publishFenced(ctx, msg, p.GetFence(), p.number)
+	}
+	switch full := errors.Is(err, bus.ErrFull); {
+	case errors.Is(err, nats.ErrMaxPayload):
+		p.lost = "reports too large to publish"
+	case full && strings.HasPrefix(p.GetSubject(), bus.DeadPrefix):
+		p.lost = "dead letters, as their stream was full"
+	case full && o.DB.Size(outboxPrefix) > o.StoreLimit()/4:
+		p.lost = "reports, as their stream and the outbox were full"
+	case err != nil:
 		return err
 	}
-	o.flushed = number
-	// If this is lost, the letter is only offered again.
-	return o.db.Update(false, func(b *store.Batch) {
-		if b.Delete(outboxPrefix + number); lost != "" {
-			b.Add(lossPrefix+lost, 1)
-		}
-	})
+	p.left = true
+	return nil
 }
 
-func (o *outbox) publishFenced(ctx context.Context, msg *nats.Msg, subjects, number string) error {
-	if o.fences == nil || len(o.fences) == maxFences {
-		o.fences = map[string]fence{}
-	}
+func (o *outbox) publishFenced(ctx context.Context, msg *nats.Msg, subjects, number string) (err error) {
 	msg.Header.Set(numberHeader, number)
-	for {
-		last, known := o.fences[subjects]
+	o.mu.Lock()
+	last, known := o.fences[subjects]
+	delete(o.fences, subjects)
+	o.mu.Unlock()
+	for ; !known || last.number < number; known = err == nil {
 		if !known {
-			var err error
-			if last, err = o.readFence(ctx, subjects); err != nil {
-				return err
-			}
+			last, err = o.readFence(ctx, subjects)
+		} else {
+			last.number = number
+			last.sequence, err = o.Bus.PublishMsg(ctx, msg, jetstream.WithExpectLastSequenceForSubject(last.sequence, subjects))
 		}
-		if o.fences[subjects] = last; last.number >= number {
-			return nil
-		}
-		sequence, err := o.conn.PublishMsg(ctx, msg, jetstream.WithExpectLastSequenceForSubject(last.sequence, subjects))
-		if err == nil {
-			o.fences[subjects] = fence{sequence, number}
-			return nil
-		}
-		delete(o.fences, subjects)
-		if apiErr, ok := errors.AsType[*jetstream.APIError](err); !ok || apiErr.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence {
+		if err != nil && !errors.Is(err, bus.ErrOvertaken) {
 			return err
 		}
 	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if len(o.fences) == maxFences {
+		clear(o.fences)
+	}
+	o.fences[subjects] = last
+	return nil
 }
 
 func (o *outbox) readFence(ctx context.Context, subjects string) (fence, error) {
-	stream, err := o.conn.JS.Stream(ctx, events.ReportStream)
+	stream, err := o.Bus.JS.Stream(ctx, events.ReportStream)
 	if err != nil {
 		return fence{}, err
 	}

@@ -2,11 +2,13 @@ package fold
 
 import (
 	"fmt"
+	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
@@ -16,17 +18,28 @@ import (
 // as it can no longer be told from a duplicate.
 const Horizon = 90 * 24 * time.Hour
 
-// The fold's own keys. Its user must keep clear of "fold/".
+// The fold's own keys, of which its user must keep clear.
 const (
-	cursorKey    = "fold/cursor"
-	seenPrefix   = "fold/seen/"
-	expiryPrefix = "fold/expiry/"
-	outboxPrefix = "fold/outbox/"
-	lossPrefix   = "fold/lost/"
+	// Prefix begins them all.
+	Prefix = "fold/"
+	// These three are a position.
+	cursorKey, bytesKey, timeKey = "fold/cursor", "fold/bytes", "fold/time"
+	// How many IDs are remembered, and the time, in Unix milliseconds, up to which they have been forgotten.
+	idsKey, forgottenKey = "fold/ids", "fold/forgotten"
+	seenPrefix           = "fold/seen/"
+	expiryPrefix         = "fold/expiry/"
+	outboxPrefix         = "fold/outbox/"
+	lossPrefix           = "fold/lost/"
+	// The outbox counts apart, as it writes beside the fold.
+	outboxLossPrefix = "fold/unsent/"
 )
 
-// forgetEvery is the period, in entries, of removing expired IDs.
-const forgetEvery = 256
+const (
+	// forgetEvery is the period, in entries, of removing expired IDs.
+	forgetEvery = 256
+	// idBytes is the part of the store's limit that allows one more ID. One takes less than half of it.
+	idBytes = 200
+)
 
 // Tx is the change that one log entry makes.
 type Tx struct {
@@ -36,6 +49,8 @@ type Tx struct {
 	// Time is when the log took the entry.
 	Time time.Time
 
+	subject string
+	entry   []byte
 	letters int
 }
 
@@ -58,7 +73,11 @@ func (tx *Tx) Admit(id string, at time.Time) bool {
 		tx.Lose("events older than 90 days")
 		return false
 	}
-	if at.Before(tx.Time) {
+	if forgotten := int64(tx.Number(forgottenKey)); forgotten > 0 && at.UnixMilli() <= forgotten {
+		tx.Lose("events older than the IDs that the store has room for")
+		return false
+	}
+	if tx.Add(idsKey, 1); at.Before(tx.Time) {
 		at = tx.Time
 	}
 	tx.SetBytes(seenPrefix+id, nil)
@@ -74,21 +93,42 @@ func Receipt(r *store.Reader, id string, receipt proto.Message) bool {
 	return r.Get(seenPrefix+id, receipt)
 }
 
-func (tx *Tx) forgetExpired() {
-	for key, id := range tx.ScanBetween(expiryPrefix, "", TimeKey(tx.Time.Add(-Horizon))) {
+// forget removes the IDs that are beyond the horizon, and the oldest of those that are too many.
+func (tx *Tx) forget(most uint64) {
+	ids, expired := tx.Number(idsKey), TimeKey(tx.Time.Add(-Horizon))
+	var last string
+	for key, id := range tx.ScanBetween(expiryPrefix, TimeKey(time.UnixMilli(int64(tx.Number(forgottenKey)))), "") {
+		if key >= expired && ids <= most {
+			break
+		}
 		tx.Delete(expiryPrefix + key)
 		tx.Delete(seenPrefix + string(id))
+		ids, last = ids-1, key[:len(expired)]
+	}
+	if ms, err := strconv.ParseUint(last, 10, 64); err == nil {
+		tx.SetNumber(idsKey, ids)
+		tx.SetNumber(forgottenKey, ms)
 	}
 }
 
 // Lose counts something that had to be dropped.
 func (tx *Tx) Lose(what string) { tx.Add(lossPrefix+what, 1) }
 
+// Reject counts the entry as lost, and keeps it as a dead letter.
+func (tx *Tx) Reject(what string) { tx.reject(what, "it is one of the "+what) }
+
+func (tx *Tx) reject(what, reason string) {
+	tx.Lose(what)
+	tx.Send(bus.DeadLetter(tx.subject, tx.entry, reason))
+}
+
 // Losses returns those counts.
 func Losses(r *store.Reader) map[string]uint64 {
 	losses := map[string]uint64{}
-	for what := range r.Scan(lossPrefix) {
-		losses[what] = r.Number(lossPrefix + what)
+	for _, prefix := range []string{lossPrefix, outboxLossPrefix} {
+		for what, n := range r.Scan(prefix) {
+			losses[what] = r.DecodeNumber(n)
+		}
 	}
 	return losses
 }
@@ -108,5 +148,7 @@ func (tx *Tx) Send(subject string, job proto.Message) {
 func (tx *Tx) post(letter *Letter) {
 	letter.Time = timestamppb.New(tx.Time)
 	tx.letters++
-	tx.Set(fmt.Sprintf("%s%020d.%08d", outboxPrefix, tx.Sequence, tx.letters), letter)
+	tx.Set(outboxPrefix+letterNumber(tx.Sequence, tx.letters), letter)
 }
+
+func letterNumber(entry uint64, place int) string { return fmt.Sprintf("%020d.%08d", entry, place) }

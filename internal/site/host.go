@@ -13,9 +13,9 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nkeys"
 	"golang.org/x/sys/unix"
 
+	"github.com/stackyard/stackyard/internal/access"
 	"github.com/stackyard/stackyard/internal/atomicfile"
 	"github.com/stackyard/stackyard/internal/bus"
 )
@@ -54,7 +54,7 @@ func (s *Site) host(ctx context.Context, port int, job Job) error {
 	if unix.Statfs(s.Dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < minFreeSpace {
 		return fmt.Errorf("%s: %w (%d MiB are needed)", s.Dir, unix.ENOSPC, minFreeSpace>>20)
 	}
-	key, err := s.ownerKey()
+	key, err := access.UserKey(s.path(keyFile))
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.path(keyFile), err)
 	}
@@ -78,7 +78,7 @@ func (s *Site) host(ctx context.Context, port int, job Job) error {
 		return err
 	}
 	defer nc.Close()
-	conn, err := bus.Provision(context.WithoutCancel(ctx), nc, 1)
+	conn, err := bus.Provision(context.WithoutCancel(ctx), nc, bus.Embedded)
 	if err != nil {
 		return err
 	}
@@ -119,25 +119,6 @@ func (s *Site) prepareBus() error {
 		return atomicfile.Copy(s.path(unfinishedFile), &bytes.Buffer{})
 	}
 	return nil
-}
-
-// ownerKey returns the directory's one credential, which is made at first use.
-func (s *Site) ownerKey() (nkeys.KeyPair, error) {
-	seed, err := os.ReadFile(s.path(keyFile))
-	if !errors.Is(err, fs.ErrNotExist) {
-		if err != nil {
-			return nil, err
-		}
-		return nkeys.ParseDecoratedNKey(seed)
-	}
-	key, err := nkeys.CreateUser()
-	if err != nil {
-		return nil, err
-	}
-	if seed, err = key.Seed(); err != nil {
-		return nil, err
-	}
-	return key, atomicfile.Copy(s.path(keyFile), bytes.NewReader(append(seed, '\n')))
 }
 
 // choosePort keeps a directory on one port while that is free, so that its

@@ -146,32 +146,6 @@ func (s *Site) logErrors() nats.Option {
 	})
 }
 
-func (s *Site) doInFleet(ctx context.Context, job Job) error {
-	options := []nats.Option{nats.Name("stackyard"), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), s.logErrors()}
-	if s.Credentials != "" {
-		login, err := events.Credentials(s.Credentials)
-		if err != nil {
-			return fmt.Errorf("reading --creds: %w", err)
-		}
-		options = append(options, login)
-	}
-	if s.TLSCA != "" {
-		options = append(options, nats.RootCAs(s.TLSCA))
-	}
-	nc, err := nats.Connect(s.Servers, options...)
-	if errors.Is(err, nats.ErrAuthorization) {
-		return fmt.Errorf("connecting to --nats: %w; check --creds", err)
-	} else if err != nil {
-		return fmt.Errorf("connecting to --nats: %w", err)
-	}
-	defer nc.Close()
-	conn, err := bus.Open(ctx, nc)
-	if err != nil {
-		return err
-	}
-	return job(ctx, conn)
-}
-
 // Stay hosts until the job ends, on the given port, or on the directory's usual one for 0.
 func (s *Site) Stay(ctx context.Context, port int, job func(context.Context, *bus.Conn, Address) error) error {
 	for i, name := range []string{stayLock, hostLock} {

@@ -42,7 +42,7 @@ func instructions(ctx context.Context, code []byte) (all []string, err error) {
 		case len(found[1]) > 0:
 			all = append(all, string(found[1]))
 		case bytes.Equal(found[2], []byte("Imm")):
-			all[len(all)-1] += fmt.Sprintf(" i_%#x", number)
+			all[len(all)-1] += fmt.Sprintf(" i_0x%x", number) // its reader wants the sign after the 0x
 		case notNumber == nil:
 			return nil, fmt.Errorf("%s is too old to name registers; LLVM 22's does", llvmMC())
 		default:

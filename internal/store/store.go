@@ -23,11 +23,12 @@ const versionKey = "format-version"
 type DB struct {
 	pebble *pebble.DB
 	*logger
+	version uint64
 }
 
 // Open opens or makes the store in dir. version is that of the caller's records.
 func Open(dir string, version uint64, log *slog.Logger) (*DB, error) {
-	db := &DB{logger: newLogger(log)}
+	db := &DB{logger: newLogger(log), version: version}
 	options := &pebble.Options{
 		// Fixed, so that upgrading the library does not upgrade users' files.
 		FormatMajorVersion: pebble.FormatValueSeparation,
@@ -56,6 +57,23 @@ func Open(dir string, version uint64, log *slog.Logger) (*DB, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
+}
+
+// Version returns the format that Open was given.
+func (db *DB) Version() uint64 { return db.version }
+
+// Failure returns why the store has been given up, or nil.
+func (db *DB) Failure() error { return context.Cause(db.alive) }
+
+// Size estimates what the keys with a prefix take on the disk. It lacks the latest few megabytes.
+func (db *DB) Size(prefix string) uint64 {
+	size, _ := db.pebble.EstimateDiskUsage([]byte(prefix+"\x00"), []byte(prefix+"\xff")) // it fails only for swapped bounds
+	return size
+}
+
+// Compact frees the room of what was deleted under a prefix.
+func (db *DB) Compact(ctx context.Context, prefix string) error {
+	return db.unlessFatal(func() error { return db.pebble.Compact(ctx, []byte(prefix+"\x00"), []byte(prefix+"\xff"), false) })
 }
 
 // Close closes the store.
@@ -156,6 +174,20 @@ func (r *Reader) ScanBetween(prefix, start, end string) iter.Seq2[string, []byte
 			ok = it.Next()
 		}
 	}
+}
+
+// LastKeys returns the n highest keys that begin with prefix, without it.
+func (r *Reader) LastKeys(prefix string, n int) (keys []string) {
+	it, err := r.source.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix + "\xff")})
+	if err != nil {
+		r.fail(err)
+		return nil
+	}
+	for ok := it.Last(); ok && len(keys) < n; ok = it.Prev() {
+		keys = append(keys, string(it.Key()[len(prefix):]))
+	}
+	r.fail(it.Close())
+	return keys
 }
 
 // Batch changes records, and reads its own changes.

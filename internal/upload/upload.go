@@ -5,7 +5,6 @@ package upload
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -47,7 +46,7 @@ func Offer(ctx context.Context, conn *bus.Conn, file symfile.File, shownPath str
 	defer cancel()
 	offer := &wire.FileOffer{
 		File:         &events.SymbolFile{ModuleId: string(file.ID), Content: string(file.Content), Path: shownPath, Size: size},
-		ChunkSubject: bus.ChunkPrefix + rand.Text(),
+		ChunkSubject: conn.Inbox(bus.ChunkToken),
 	}
 	stop, err := conn.Serve(ctx, offer.ChunkSubject, func(_ context.Context, data []byte) ([]byte, error) {
 		request := &wire.ChunkRequest{}

@@ -1,6 +1,12 @@
 package wire
 
-import "google.golang.org/protobuf/proto"
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/pkg/events"
+)
 
 // maxPageSize leaves room, in NATS's 1 MiB, for headers and an envelope.
 const maxPageSize = 900 << 10
@@ -26,4 +32,10 @@ func Batches[T proto.Message](items []T) [][]T {
 		batches, items = append(batches, items[:n]), items[n:]
 	}
 	return batches
+}
+
+// Position sorts issues, the most recently seen first.
+func Position(issue *events.Issue) string {
+	const end = 999_999_999_999_999_999 // in microseconds, beyond any valid time
+	return fmt.Sprintf("%018d/%s", end-max(0, issue.GetLastSeen().AsTime().UnixMicro()), issue.GetId())
 }

@@ -144,8 +144,10 @@ type LogEntry struct {
 	StoredFile  *StoredFile            `protobuf:"bytes,2,opt,name=stored_file,json=storedFile,proto3" json:"stored_file,omitempty"`
 	Command     *Command               `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
 	// An aggregator partition says that a window has closed. With its summary, the reporter's own work returns.
-	Window        *Window         `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
-	Summary       *events.Profile `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
+	Window  *Window         `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
+	Summary *events.Profile `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The store is full, so this many of the issues that were seen least recently are to go.
+	ForgetIssues  uint32 `protobuf:"varint,6,opt,name=forget_issues,json=forgetIssues,proto3" json:"forget_issues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +215,13 @@ func (x *LogEntry) GetSummary() *events.Profile {
 		return x.Summary
 	}
 	return nil
+}
+
+func (x *LogEntry) GetForgetIssues() uint32 {
+	if x != nil {
+		return x.ForgetIssues
+	}
+	return 0
 }
 
 // Command is a change that a user asks for.
@@ -556,9 +565,11 @@ func (x *Awaited) GetHeld() []string {
 
 // StoredFile says that the object store gained a file.
 type StoredFile struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Content       string                 `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Content string                 `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	// It lost the file instead.
+	Evicted       bool `protobuf:"varint,3,opt,name=evicted,proto3" json:"evicted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -607,6 +618,58 @@ func (x *StoredFile) GetContent() string {
 	return ""
 }
 
+func (x *StoredFile) GetEvicted() bool {
+	if x != nil {
+		return x.Evicted
+	}
+	return false
+}
+
+// Needed lists the IDs whose files must not be evicted.
+type Needed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Needed) Reset() {
+	*x = Needed{}
+	mi := &file_internal_wire_wire_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Needed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Needed) ProtoMessage() {}
+
+func (x *Needed) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_wire_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Needed.ProtoReflect.Descriptor instead.
+func (*Needed) Descriptor() ([]byte, []int) {
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Needed) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 // FileOffer asks the symbolizer to take a file. It asks chunk_subject for the
 // bytes, if it wants them, and then answers.
 type FileOffer struct {
@@ -619,7 +682,7 @@ type FileOffer struct {
 
 func (x *FileOffer) Reset() {
 	*x = FileOffer{}
-	mi := &file_internal_wire_wire_proto_msgTypes[8]
+	mi := &file_internal_wire_wire_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +694,7 @@ func (x *FileOffer) String() string {
 func (*FileOffer) ProtoMessage() {}
 
 func (x *FileOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[8]
+	mi := &file_internal_wire_wire_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +707,7 @@ func (x *FileOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileOffer.ProtoReflect.Descriptor instead.
 func (*FileOffer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FileOffer) GetFile() *events.SymbolFile {
@@ -672,7 +735,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_internal_wire_wire_proto_msgTypes[9]
+	mi := &file_internal_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +747,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[9]
+	mi := &file_internal_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +760,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ChunkRequest) GetOffset() uint64 {
@@ -726,7 +789,7 @@ type FileAnswer struct {
 
 func (x *FileAnswer) Reset() {
 	*x = FileAnswer{}
-	mi := &file_internal_wire_wire_proto_msgTypes[10]
+	mi := &file_internal_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +801,7 @@ func (x *FileAnswer) String() string {
 func (*FileAnswer) ProtoMessage() {}
 
 func (x *FileAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[10]
+	mi := &file_internal_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +814,7 @@ func (x *FileAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileAnswer.ProtoReflect.Descriptor instead.
 func (*FileAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FileAnswer) GetAlreadyHeld() bool {
@@ -778,7 +841,7 @@ type PageRequest struct {
 
 func (x *PageRequest) Reset() {
 	*x = PageRequest{}
-	mi := &file_internal_wire_wire_proto_msgTypes[11]
+	mi := &file_internal_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -790,7 +853,7 @@ func (x *PageRequest) String() string {
 func (*PageRequest) ProtoMessage() {}
 
 func (x *PageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[11]
+	mi := &file_internal_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -803,7 +866,7 @@ func (x *PageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageRequest.ProtoReflect.Descriptor instead.
 func (*PageRequest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PageRequest) GetAfter() string {
@@ -824,7 +887,7 @@ type ModulePage struct {
 
 func (x *ModulePage) Reset() {
 	*x = ModulePage{}
-	mi := &file_internal_wire_wire_proto_msgTypes[12]
+	mi := &file_internal_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +899,7 @@ func (x *ModulePage) String() string {
 func (*ModulePage) ProtoMessage() {}
 
 func (x *ModulePage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[12]
+	mi := &file_internal_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +912,7 @@ func (x *ModulePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModulePage.ProtoReflect.Descriptor instead.
 func (*ModulePage) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ModulePage) GetModules() []*events.ModuleSymbols {
@@ -874,19 +937,22 @@ type IssueQuery struct {
 	State  events.State           `protobuf:"varint,3,opt,name=state,proto3,enum=stackyard.events.v1.State" json:"state,omitempty"`
 	// Also matches the IDs of issues that were merged away.
 	IdPrefix string `protobuf:"bytes,4,opt,name=id_prefix,json=idPrefix,proto3" json:"id_prefix,omitempty"`
-	After    string `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
-	Culprit  string `protobuf:"bytes,6,opt,name=culprit,proto3" json:"culprit,omitempty"`
+	// Only issues whose Position follows this one.
+	After   string `protobuf:"bytes,5,opt,name=after,proto3" json:"after,omitempty"`
+	Culprit string `protobuf:"bytes,6,opt,name=culprit,proto3" json:"culprit,omitempty"`
 	// Fills in each issue's breakdown, but for its relatives.
 	Breakdown bool `protobuf:"varint,7,opt,name=breakdown,proto3" json:"breakdown,omitempty"`
 	// Leaves out each issue's latest occurrence.
-	Brief         bool `protobuf:"varint,8,opt,name=brief,proto3" json:"brief,omitempty"`
+	Brief bool `protobuf:"varint,8,opt,name=brief,proto3" json:"brief,omitempty"`
+	// The most issues to answer with, or 0.
+	Limit         uint32 `protobuf:"varint,9,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *IssueQuery) Reset() {
 	*x = IssueQuery{}
-	mi := &file_internal_wire_wire_proto_msgTypes[13]
+	mi := &file_internal_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +964,7 @@ func (x *IssueQuery) String() string {
 func (*IssueQuery) ProtoMessage() {}
 
 func (x *IssueQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[13]
+	mi := &file_internal_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +977,7 @@ func (x *IssueQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueQuery.ProtoReflect.Descriptor instead.
 func (*IssueQuery) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *IssueQuery) GetOrigin() *events.Origin {
@@ -970,7 +1036,14 @@ func (x *IssueQuery) GetBrief() bool {
 	return false
 }
 
-// IssuePage is a part of an answer, in the order of the IDs.
+func (x *IssueQuery) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// IssuePage is a part of an answer, in the order of their Position.
 type IssuePage struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Issues []*events.Issue        `protobuf:"bytes,1,rep,name=issues,proto3" json:"issues,omitempty"`
@@ -983,7 +1056,7 @@ type IssuePage struct {
 
 func (x *IssuePage) Reset() {
 	*x = IssuePage{}
-	mi := &file_internal_wire_wire_proto_msgTypes[14]
+	mi := &file_internal_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1068,7 @@ func (x *IssuePage) String() string {
 func (*IssuePage) ProtoMessage() {}
 
 func (x *IssuePage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[14]
+	mi := &file_internal_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1081,7 @@ func (x *IssuePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssuePage.ProtoReflect.Descriptor instead.
 func (*IssuePage) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *IssuePage) GetIssues() []*events.Issue {
@@ -1042,7 +1115,7 @@ type ReceiptQuery struct {
 
 func (x *ReceiptQuery) Reset() {
 	*x = ReceiptQuery{}
-	mi := &file_internal_wire_wire_proto_msgTypes[15]
+	mi := &file_internal_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1127,7 @@ func (x *ReceiptQuery) String() string {
 func (*ReceiptQuery) ProtoMessage() {}
 
 func (x *ReceiptQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[15]
+	mi := &file_internal_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1140,7 @@ func (x *ReceiptQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiptQuery.ProtoReflect.Descriptor instead.
 func (*ReceiptQuery) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReceiptQuery) GetOccurrenceId() string {
@@ -1092,7 +1165,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_wire_wire_proto_msgTypes[16]
+	mi := &file_internal_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1177,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[16]
+	mi := &file_internal_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1190,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Receipt) GetIssue() *events.Issue {
@@ -1150,7 +1223,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_internal_wire_wire_proto_msgTypes[17]
+	mi := &file_internal_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1235,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_wire_proto_msgTypes[17]
+	mi := &file_internal_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1248,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_internal_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 var File_internal_wire_wire_proto protoreflect.FileDescriptor
@@ -1185,14 +1258,15 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\x18internal/wire/wire.proto\x12\x11stackyard.wire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1binternal/wire/samples.proto\x1a\x1bpkg/events/occurrence.proto\x1a\x18pkg/events/profile.proto\x1a\x17pkg/events/report.proto\x1a\x18pkg/events/symbols.proto\"O\n" +
 	"\n" +
 	"CrashBatch\x12A\n" +
-	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\xac\x02\n" +
+	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\xd1\x02\n" +
 	"\bLogEntry\x12?\n" +
 	"\voccurrences\x18\x01 \x03(\v2\x1d.stackyard.wire.v1.SymbolizedR\voccurrences\x12>\n" +
 	"\vstored_file\x18\x02 \x01(\v2\x1d.stackyard.wire.v1.StoredFileR\n" +
 	"storedFile\x124\n" +
 	"\acommand\x18\x03 \x01(\v2\x1a.stackyard.wire.v1.CommandR\acommand\x121\n" +
 	"\x06window\x18\x04 \x01(\v2\x19.stackyard.wire.v1.WindowR\x06window\x126\n" +
-	"\asummary\x18\x05 \x01(\v2\x1c.stackyard.events.v1.ProfileR\asummary\"\xeb\x01\n" +
+	"\asummary\x18\x05 \x01(\v2\x1c.stackyard.events.v1.ProfileR\asummary\x12#\n" +
+	"\rforget_issues\x18\x06 \x01(\rR\fforgetIssues\"\xeb\x01\n" +
 	"\aCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x19.stackyard.wire.v1.ActionR\x06action\x12\x19\n" +
@@ -1221,11 +1295,14 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\aawaited\x18\x04 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\"-\n" +
 	"\aAwaited\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04held\x18\x02 \x03(\tR\x04held\"6\n" +
+	"\x04held\x18\x02 \x03(\tR\x04held\"P\n" +
 	"\n" +
 	"StoredFile\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
-	"\acontent\x18\x02 \x01(\tR\acontent\"e\n" +
+	"\acontent\x18\x02 \x01(\tR\acontent\x12\x18\n" +
+	"\aevicted\x18\x03 \x01(\bR\aevicted\"\x1a\n" +
+	"\x06Needed\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\"e\n" +
 	"\tFileOffer\x123\n" +
 	"\x04file\x18\x01 \x01(\v2\x1f.stackyard.events.v1.SymbolFileR\x04file\x12#\n" +
 	"\rchunk_subject\x18\x02 \x01(\tR\fchunkSubject\":\n" +
@@ -1241,7 +1318,7 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"ModulePage\x12<\n" +
 	"\amodules\x18\x01 \x03(\v2\".stackyard.events.v1.ModuleSymbolsR\amodules\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xa6\x02\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xbc\x02\n" +
 	"\n" +
 	"IssueQuery\x123\n" +
 	"\x06origin\x18\x01 \x01(\v2\x1b.stackyard.events.v1.OriginR\x06origin\x120\n" +
@@ -1251,7 +1328,8 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\x05after\x18\x05 \x01(\tR\x05after\x12\x18\n" +
 	"\aculprit\x18\x06 \x01(\tR\aculprit\x12\x1c\n" +
 	"\tbreakdown\x18\a \x01(\bR\tbreakdown\x12\x14\n" +
-	"\x05brief\x18\b \x01(\bR\x05brief\"\xd0\x01\n" +
+	"\x05brief\x18\b \x01(\bR\x05brief\x12\x14\n" +
+	"\x05limit\x18\t \x01(\rR\x05limit\"\xd0\x01\n" +
 	"\tIssuePage\x122\n" +
 	"\x06issues\x18\x01 \x03(\v2\x1a.stackyard.events.v1.IssueR\x06issues\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12@\n" +
@@ -1290,7 +1368,7 @@ func file_internal_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_internal_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_internal_wire_wire_proto_goTypes = []any{
 	(Action)(0),                   // 0: stackyard.wire.v1.Action
 	(*CrashBatch)(nil),            // 1: stackyard.wire.v1.CrashBatch
@@ -1301,53 +1379,54 @@ var file_internal_wire_wire_proto_goTypes = []any{
 	(*Symbolized)(nil),            // 6: stackyard.wire.v1.Symbolized
 	(*Awaited)(nil),               // 7: stackyard.wire.v1.Awaited
 	(*StoredFile)(nil),            // 8: stackyard.wire.v1.StoredFile
-	(*FileOffer)(nil),             // 9: stackyard.wire.v1.FileOffer
-	(*ChunkRequest)(nil),          // 10: stackyard.wire.v1.ChunkRequest
-	(*FileAnswer)(nil),            // 11: stackyard.wire.v1.FileAnswer
-	(*PageRequest)(nil),           // 12: stackyard.wire.v1.PageRequest
-	(*ModulePage)(nil),            // 13: stackyard.wire.v1.ModulePage
-	(*IssueQuery)(nil),            // 14: stackyard.wire.v1.IssueQuery
-	(*IssuePage)(nil),             // 15: stackyard.wire.v1.IssuePage
-	(*ReceiptQuery)(nil),          // 16: stackyard.wire.v1.ReceiptQuery
-	(*Receipt)(nil),               // 17: stackyard.wire.v1.Receipt
-	(*Progress)(nil),              // 18: stackyard.wire.v1.Progress
-	nil,                           // 19: stackyard.wire.v1.IssuePage.LossesEntry
-	(*events.Occurrence)(nil),     // 20: stackyard.events.v1.Occurrence
-	(*Window)(nil),                // 21: stackyard.wire.v1.Window
-	(*events.Profile)(nil),        // 22: stackyard.events.v1.Profile
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*events.Helper)(nil),         // 24: stackyard.events.v1.Helper
-	(*events.Issue)(nil),          // 25: stackyard.events.v1.Issue
-	(*events.SymbolFile)(nil),     // 26: stackyard.events.v1.SymbolFile
-	(*events.ModuleSymbols)(nil),  // 27: stackyard.events.v1.ModuleSymbols
-	(*events.Origin)(nil),         // 28: stackyard.events.v1.Origin
-	(events.State)(0),             // 29: stackyard.events.v1.State
-	(events.Change)(0),            // 30: stackyard.events.v1.Change
+	(*Needed)(nil),                // 9: stackyard.wire.v1.Needed
+	(*FileOffer)(nil),             // 10: stackyard.wire.v1.FileOffer
+	(*ChunkRequest)(nil),          // 11: stackyard.wire.v1.ChunkRequest
+	(*FileAnswer)(nil),            // 12: stackyard.wire.v1.FileAnswer
+	(*PageRequest)(nil),           // 13: stackyard.wire.v1.PageRequest
+	(*ModulePage)(nil),            // 14: stackyard.wire.v1.ModulePage
+	(*IssueQuery)(nil),            // 15: stackyard.wire.v1.IssueQuery
+	(*IssuePage)(nil),             // 16: stackyard.wire.v1.IssuePage
+	(*ReceiptQuery)(nil),          // 17: stackyard.wire.v1.ReceiptQuery
+	(*Receipt)(nil),               // 18: stackyard.wire.v1.Receipt
+	(*Progress)(nil),              // 19: stackyard.wire.v1.Progress
+	nil,                           // 20: stackyard.wire.v1.IssuePage.LossesEntry
+	(*events.Occurrence)(nil),     // 21: stackyard.events.v1.Occurrence
+	(*Window)(nil),                // 22: stackyard.wire.v1.Window
+	(*events.Profile)(nil),        // 23: stackyard.events.v1.Profile
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*events.Helper)(nil),         // 25: stackyard.events.v1.Helper
+	(*events.Issue)(nil),          // 26: stackyard.events.v1.Issue
+	(*events.SymbolFile)(nil),     // 27: stackyard.events.v1.SymbolFile
+	(*events.ModuleSymbols)(nil),  // 28: stackyard.events.v1.ModuleSymbols
+	(*events.Origin)(nil),         // 29: stackyard.events.v1.Origin
+	(events.State)(0),             // 30: stackyard.events.v1.State
+	(events.Change)(0),            // 31: stackyard.events.v1.Change
 }
 var file_internal_wire_wire_proto_depIdxs = []int32{
-	20, // 0: stackyard.wire.v1.CrashBatch.occurrences:type_name -> stackyard.events.v1.Occurrence
+	21, // 0: stackyard.wire.v1.CrashBatch.occurrences:type_name -> stackyard.events.v1.Occurrence
 	6,  // 1: stackyard.wire.v1.LogEntry.occurrences:type_name -> stackyard.wire.v1.Symbolized
 	8,  // 2: stackyard.wire.v1.LogEntry.stored_file:type_name -> stackyard.wire.v1.StoredFile
 	3,  // 3: stackyard.wire.v1.LogEntry.command:type_name -> stackyard.wire.v1.Command
-	21, // 4: stackyard.wire.v1.LogEntry.window:type_name -> stackyard.wire.v1.Window
-	22, // 5: stackyard.wire.v1.LogEntry.summary:type_name -> stackyard.events.v1.Profile
+	22, // 4: stackyard.wire.v1.LogEntry.window:type_name -> stackyard.wire.v1.Window
+	23, // 5: stackyard.wire.v1.LogEntry.summary:type_name -> stackyard.events.v1.Profile
 	0,  // 6: stackyard.wire.v1.Command.action:type_name -> stackyard.wire.v1.Action
-	23, // 7: stackyard.wire.v1.Command.until:type_name -> google.protobuf.Timestamp
-	24, // 8: stackyard.wire.v1.Command.helper:type_name -> stackyard.events.v1.Helper
-	25, // 9: stackyard.wire.v1.Outcome.issues:type_name -> stackyard.events.v1.Issue
-	24, // 10: stackyard.wire.v1.Rule.helpers:type_name -> stackyard.events.v1.Helper
-	20, // 11: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
+	24, // 7: stackyard.wire.v1.Command.until:type_name -> google.protobuf.Timestamp
+	25, // 8: stackyard.wire.v1.Command.helper:type_name -> stackyard.events.v1.Helper
+	26, // 9: stackyard.wire.v1.Outcome.issues:type_name -> stackyard.events.v1.Issue
+	25, // 10: stackyard.wire.v1.Rule.helpers:type_name -> stackyard.events.v1.Helper
+	21, // 11: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
 	7,  // 12: stackyard.wire.v1.Symbolized.awaited:type_name -> stackyard.wire.v1.Awaited
-	26, // 13: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
-	27, // 14: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
-	28, // 15: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
-	23, // 16: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
-	29, // 17: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
-	25, // 18: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
-	19, // 19: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
-	25, // 20: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
-	30, // 21: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
-	23, // 22: stackyard.wire.v1.Receipt.read_time:type_name -> google.protobuf.Timestamp
+	27, // 13: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
+	28, // 14: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
+	29, // 15: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
+	24, // 16: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
+	30, // 17: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
+	26, // 18: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
+	20, // 19: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
+	26, // 20: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
+	31, // 21: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
+	24, // 22: stackyard.wire.v1.Receipt.read_time:type_name -> google.protobuf.Timestamp
 	23, // [23:23] is the sub-list for method output_type
 	23, // [23:23] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
@@ -1367,7 +1446,7 @@ func file_internal_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_wire_proto_rawDesc), len(file_internal_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -26,6 +27,9 @@ const OccurrencePrefix = "stackyard.occurrences."
 
 // MaxName is the bytes that an ID, a service, a release, a node or a label's key may have.
 const MaxName = 256
+
+// sharePatience is how long Publish waits while a service has its whole share of the queue.
+const sharePatience = 30 * time.Second
 
 const maxLabels, maxLabelValue = 64, 1024
 
@@ -76,10 +80,20 @@ func Publish(ctx context.Context, nc *nats.Conn, o *Occurrence) error {
 		return err
 	}
 	js, err := jetstream.New(nc)
-	if err == nil {
-		_, err = js.Publish(ctx, OccurrencePrefix+ServiceToken(o.GetOrigin().GetService()), data)
+	if err != nil {
+		return err
 	}
-	return err
+	for start := time.Now(); ; {
+		_, err = js.Publish(ctx, OccurrencePrefix+ServiceToken(o.GetOrigin().GetService()), data)
+		if err == nil || !strings.Contains(err.Error(), "maximum messages per subject") || time.Since(start) > sharePatience {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
 }
 
 // ReadModule describes an ELF file whose addresses lie loadBias higher at run

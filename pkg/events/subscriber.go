@@ -13,8 +13,11 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Credentials returns the option that logs in with a file: the key that
-// `stackyard up` names, or a NATS .creds file.
+// InboxPrefix and a user's public key begin the subjects on which that user gets replies, and no other may listen.
+const InboxPrefix = "_STACKYARD_INBOX."
+
+// Credentials returns the option that logs in with a file: a key that `stackyard up`
+// names or `stackyard credentials` made, or a NATS .creds file.
 func Credentials(path string) (nats.Option, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
@@ -28,7 +31,10 @@ func Credentials(path string) (nats.Option, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	public, err := key.PublicKey()
-	return nats.Nkey(public, key.Sign), err
+	return func(o *nats.Options) error {
+		o.InboxPrefix = InboxPrefix + public
+		return nats.Nkey(public, key.Sign)(o)
+	}, err
 }
 
 // Subscription reads reports in the order in which they were published.

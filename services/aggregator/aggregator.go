@@ -5,66 +5,50 @@ package aggregator
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"path/filepath"
-
-	"golang.org/x/sync/errgroup"
+	"time"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/store"
 )
 
-// Config is what an aggregator needs.
-type Config struct {
-	Bus *bus.Conn
-	// Dir holds a store for each partition.
-	Dir string
-	Log *slog.Logger
+// cachePeriod is how often the size of the caches is looked at.
+const cachePeriod = 10 * time.Minute
+
+// Run owns a replica's partitions until ctx ends, or one fails.
+func Run(ctx context.Context, config fold.Config) error {
+	return fold.Own(ctx, config, fold.Service{Keeper: bus.Profiles, FormatVersion: formatVersion, Start: start})
 }
 
-// Run owns all partitions until ctx ends, or one fails.
-func Run(ctx context.Context, config Config) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, number := range config.Bus.Partitions {
-		group.Go(func() error {
-			p := partition{Config: config, number: number}
-			if err := p.run(ctx); err != nil && ctx.Err() == nil {
-				return fmt.Errorf("aggregator: %w", err)
+type partition struct{ *fold.Fold }
+
+func start(f *fold.Fold) fold.Work {
+	p, number, samples := &partition{f}, f.Source.Partition, &folder{limits: defaultLimits, reporterOf: f.Bus.PartitionOf}
+	// The rest is for the IDs of batches, and for the caches.
+	if samples.limits.bytes = f.StoreLimit() / 2; !f.Bus.Fleet {
+		samples.limits.bytes = defaultLimits.bytes
+	}
+	return fold.Work{
+		Apply: samples.apply,
+		Handlers: map[string]bus.Handler{
+			number.ProfileSubject(): bus.Typed(p.profile),
+			number.BranchSubject():  bus.Typed(p.branches),
+			number.SampledSubject(): bus.Typed(p.sampled),
+		},
+		Chores: []func(context.Context) error{p.boundCaches, func(ctx context.Context) error { return f.Tick(ctx, samples.limits.isDue) }},
+	}
+}
+
+// boundCaches empties a cache that has a sixteenth of the store's limit.
+func (p *partition) boundCaches(ctx context.Context) (err error) {
+	for err == nil && bus.Sleep(ctx, cachePeriod) == nil {
+		err = p.DB.Update(false, func(b *store.Batch) {
+			for _, prefix := range []string{layoutPrefix, blocksPrefix} {
+				if p.DB.Size(prefix) > p.StoreLimit()/16 {
+					b.DeleteBetween(prefix, prefix+"\xff")
+				}
 			}
-			return nil
 		})
 	}
-	return group.Wait()
-}
-
-type partition struct {
-	Config
-	number bus.Partition
-	db     *store.DB
-	fold   *fold.Fold
-}
-
-func (p *partition) run(ctx context.Context) (err error) {
-	if p.db, err = store.Open(filepath.Join(p.Dir, fmt.Sprint(p.number)), formatVersion, p.Log); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, p.db.Close()) }()
-	f := &folder{limits: defaultLimits, reporterOf: p.Bus.PartitionOf}
-	if p.fold, err = fold.New(ctx, p.Bus, p.number.SampleStream(), p.db, p.Log, f.apply); err != nil {
-		return err
-	}
-	for subject, handler := range map[string]bus.Handler{p.number.ProfileSubject(): bus.Typed(p.profile), p.number.BranchSubject(): bus.Typed(p.branches)} {
-		stop, err := p.Bus.Serve(ctx, subject, handler)
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return p.fold.Run(ctx) })
-	group.Go(func() error { return p.fold.Tick(ctx, f.limits.isDue) })
-	return group.Wait()
+	return err
 }

@@ -24,7 +24,7 @@ func (p *partition) blockMaps(ctx context.Context, id string, addresses []addr.E
 	}
 	prefix := blocksPrefix + id + "/" + maps.GetSource() + "/"
 	var missing []uint64
-	if err := p.db.View(func(r *store.Reader) {
+	if err := p.DB.View(func(r *store.Reader) {
 		for _, value := range r.Scan(prefix) {
 			m := &wire.BlockMap{}
 			r.Decode(value, m)
@@ -45,7 +45,7 @@ func (p *partition) blockMaps(ctx context.Context, id string, addresses []addr.E
 			return nil, errors.New("its symbols have just changed; ask again")
 		}
 		maps.Functions = append(maps.Functions, more.Functions...)
-		if err := p.db.Update(false, func(b *store.Batch) { cacheMaps(b, prefix, more.Functions) }); err != nil {
+		if err := p.DB.Update(false, func(b *store.Batch) { cacheMaps(b, prefix, more.Functions) }); err != nil {
 			return nil, err
 		}
 	}

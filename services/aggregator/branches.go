@@ -39,7 +39,7 @@ func checkBranches(batch *wire.SampleBatch) (byService map[string][]*wire.Branch
 func (f *folder) addBranches(tx *fold.Tx, batch *wire.SampleBatch) {
 	byService, ok := checkBranches(batch)
 	if !ok {
-		tx.Lose("batches of branches that were malformed")
+		tx.Reject("batches of branches that were malformed")
 		return
 	} else if !f.admit(tx, batch.GetId(), middle(batch.GetBranches())) {
 		return
@@ -113,12 +113,12 @@ func sumBranches(tx *fold.Tx, h hour, span time.Duration) {
 }
 
 func (p *partition) branches(ctx context.Context, q *wire.BranchQuery) (*wire.BranchPart, error) {
-	if err := p.fold.CatchUp(ctx); err != nil {
+	if err := p.CatchUp(ctx); err != nil {
 		return nil, err
 	}
 	answer := &wire.BranchPart{}
 	var sums branchSums
-	if err := p.db.View(func(r *store.Reader) { sums, answer.Losses = selectBranches(r, q), fold.Losses(r) }); err != nil {
+	if err := p.DB.View(func(r *store.Reader) { sums, answer.Losses = selectBranches(r, q), fold.Losses(r) }); err != nil {
 		return nil, err
 	}
 	for _, sum := range sums.sorted() {

@@ -40,7 +40,7 @@ func (f *folder) apply(tx *fold.Tx, data []byte) {
 	batch := &wire.SampleBatch{}
 	switch {
 	case proto.Unmarshal(data, batch) != nil:
-		tx.Lose("batches of samples that could not be decoded")
+		tx.Reject("batches of samples that could not be decoded")
 	case batch.GetId() == "":
 	case len(batch.GetBranches()) > 0:
 		f.addBranches(tx, batch)
@@ -94,7 +94,7 @@ func checkBatch(batch *wire.SampleBatch) (byService map[string][]taggedSeries, o
 func (f *folder) add(tx *fold.Tx, batch *wire.SampleBatch) {
 	byService, ok := checkBatch(batch)
 	if !ok {
-		tx.Lose("batches of samples that were malformed")
+		tx.Reject("batches of samples that were malformed")
 		return
 	} else if !f.admit(tx, batch.GetId(), middle(batch.GetSeries())) {
 		return

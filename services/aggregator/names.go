@@ -49,7 +49,7 @@ func (p *partition) name(ctx context.Context, answer *wire.ProfilePart) {
 
 func (p *partition) nameModule(ctx context.Context, id string, addresses []uint64, names *wire.Names) error {
 	layout := &wire.Layout{}
-	if err := p.db.View(func(r *store.Reader) { r.Get(layoutPrefix+id, layout) }); err != nil {
+	if err := p.DB.View(func(r *store.Reader) { r.Get(layoutPrefix+id, layout) }); err != nil {
 		return err
 	}
 	names.Layout = layout
@@ -65,7 +65,7 @@ func (p *partition) nameModule(ctx context.Context, id string, addresses []uint6
 		names.Functions, names.Depths, names.CallLines = append(names.Functions, more.Functions...), append(names.Depths, more.Depths...), append(names.CallLines, more.CallLines...)
 		if names.Level = more.Level; len(more.GetLayout().GetSections())+len(more.GetLayout().GetSegments()) > 0 {
 			names.Layout = more.Layout
-			if err := p.db.Update(false, func(b *store.Batch) { b.Set(layoutPrefix+id, more.Layout) }); err != nil {
+			if err := p.DB.Update(false, func(b *store.Batch) { b.Set(layoutPrefix+id, more.Layout) }); err != nil {
 				return err
 			}
 		}

@@ -2,6 +2,8 @@ package aggregator
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -15,10 +17,10 @@ import (
 
 func (p *partition) profile(ctx context.Context, q *wire.ProfileQuery) (answer *wire.ProfilePart, err error) {
 	// The answer holds all that was published before the question.
-	if err := p.fold.CatchUp(ctx); err != nil {
+	if err := p.CatchUp(ctx); err != nil {
 		return nil, err
 	}
-	if err := p.db.View(func(r *store.Reader) { answer = selectSamples(r, q) }); err != nil {
+	if err := p.DB.View(func(r *store.Reader) { answer = selectSamples(r, q) }); err != nil {
 		return nil, err
 	}
 	p.name(ctx, answer)
@@ -90,4 +92,25 @@ func matches(tags *wire.Tags, want *events.Origin) bool {
 		}
 	}
 	return want.GetRelease() == "" || want.GetRelease() == origin.GetRelease()
+}
+
+// sampled answers with the modules that kept samples or branches lie in.
+func (p *partition) sampled(ctx context.Context, _ *wire.Needed) (*wire.Needed, error) {
+	if err := p.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	ids := map[string]bool{}
+	err := p.DB.View(func(r *store.Reader) {
+		for _, piece := range r.Scan(piecePrefix) {
+			tree := &wire.CallTree{}
+			r.Decode(piece, tree)
+			for _, code := range tree.GetCodes() {
+				ids[code.GetModuleId()] = true
+			}
+		}
+		for id := range selectBranches(r, &wire.BranchQuery{}) {
+			ids[id] = true
+		}
+	})
+	return &wire.Needed{Ids: slices.Collect(maps.Keys(ids))}, err
 }

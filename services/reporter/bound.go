@@ -2,7 +2,14 @@ package reporter
 
 import (
 	"cmp"
+	"context"
 	"slices"
+	"time"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/wire"
 )
 
 // maxVariants bounds the occurrences that a group stores: one for each variant.
@@ -51,5 +58,74 @@ func (t tracker) drop(name string, variant *VariantRecord) {
 	}
 	for _, prefix := range []string{variantPrefix, samplePrefix, memberPrefix + variant.Issue.Id + "/"} {
 		t.Delete(prefix + name)
+	}
+}
+
+const (
+	sizePeriod = 10 * time.Second
+	// maxForgotten bounds one entry's work.
+	maxForgotten = 1000
+)
+
+// keepWithinLimit has a tenth of the issues forgotten whenever they take too much
+// room. Sizes differ between replicas, so the decision goes through the log.
+func (p *partition) keepWithinLimit(ctx context.Context) error {
+	for bus.Sleep(ctx, sizePeriod) == nil {
+		if err := p.shrinkTo(ctx, p.StoreLimit()); err != nil && ctx.Err() == nil {
+			p.Log.Warn("the store is over its limit", "error", err)
+		}
+	}
+	return nil
+}
+
+func (p *partition) shrinkTo(ctx context.Context, limit uint64) error {
+	isFull := func() bool { return p.DB.Size("") > limit+p.DB.Size(fold.Prefix) }
+	if !isFull() {
+		return nil
+	}
+	// Records that were overwritten count until then.
+	if err := p.DB.Compact(ctx, ""); err != nil || p.DB.Size("") < limit/10*9+p.DB.Size(fold.Prefix) {
+		return err
+	}
+	var issues int
+	err := p.DB.View(func(r *store.Reader) {
+		for range r.Scan(recentPrefix) {
+			issues++
+		}
+	})
+	for left := (issues + 9) / 10; left > 0 && err == nil; left -= maxForgotten {
+		err = p.Append(ctx, wire.Marshal(&wire.LogEntry{ForgetIssues: uint32(min(left, maxForgotten))}))
+	}
+	return err
+}
+
+// forgetIssues removes those that were seen least recently. One that comes again is new.
+func (t tracker) forgetIssues(n int) {
+	if n == 0 {
+		return
+	}
+	for _, position := range t.LastKeys(recentPrefix, min(n, maxForgotten)) {
+		record := readIssue(&t.Reader, idAt(position))
+		for _, name := range variantsIn(&t.Reader, record.Issue.Id) {
+			variant := &VariantRecord{}
+			t.Get(variantPrefix+name, variant)
+			for facet := range t.Scan(tallyPrefix + name + "/") {
+				t.Delete(tallyPrefix + name + "/" + facet)
+			}
+			t.drop(name, variant)
+		}
+		for _, group := range groupsIn(&t.Reader, record.Issue.Id) {
+			t.leave(group)
+			t.Delete(apartPrefix + group)
+		}
+		for _, id := range record.Issue.MergedIds {
+			if follow(&t.Reader, id, aliasPrefix) == record.Issue.Id {
+				t.Delete(aliasPrefix + id)
+			}
+		}
+		t.clearDue(record)
+		t.unlist(record)
+		t.Delete(issuePrefix + record.Issue.Id)
+		t.Lose("issues that were seen least recently, to stay within the store's size")
 	}
 }

@@ -22,7 +22,7 @@ type tracker struct {
 func apply(tx *fold.Tx, data []byte) {
 	t, entry := tracker{tx, readRule(&tx.Reader)}, &wire.LogEntry{}
 	if proto.Unmarshal(data, entry) != nil {
-		t.Lose("log entries that could not be decoded")
+		t.Reject("log entries that could not be decoded")
 		return
 	}
 	t.upgradeRule()
@@ -45,6 +45,7 @@ func apply(tx *fold.Tx, data []byte) {
 	if w := entry.GetWindow(); w != nil {
 		t.noteWindow(w, entry.GetSummary())
 	}
+	t.forgetIssues(int(entry.GetForgetIssues()))
 	if c := entry.GetCommand(); c != nil && t.Admit(c.GetId(), t.Time) {
 		t.SetReceipt(c.GetId(), &ReceiptRecord{Sequence: t.Sequence, Outcome: t.obey(c)})
 	}

@@ -19,6 +19,8 @@ const formatVersion = 1
 const (
 	// issue/ID: IssueRecord
 	issuePrefix = "issue/"
+	// recent/POSITION: an issue, under its wire.Position
+	recentPrefix = "recent/"
 	// alias/ID: the group that took the last variant of the issue that had this ID
 	aliasPrefix = "alias/"
 	// joined/GROUP: the group that it was joined to

@@ -93,6 +93,7 @@ func (r *IssueRecord) noteMerged(ids ...string) {
 // closeIssue removes the record of an issue that has become part of another, which the caller saves.
 func (t tracker) closeIssue(from, into *IssueRecord) {
 	t.clearDue(from)
+	t.unlist(from)
 	t.Delete(issuePrefix + from.Issue.Id)
 	into.noteMerged(append(from.Issue.MergedIds, from.Issue.Id)...)
 }

@@ -3,6 +3,7 @@ package reporter
 import (
 	"context"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,14 +13,17 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
+// issues answers from one snapshot, however large that makes the answer: an issue that is seen again would slip past a later page.
 func (p *partition) issues(_ context.Context, q *wire.IssueQuery) (*wire.IssuePage, error) {
 	page := &wire.IssuePage{}
-	return page, p.db.View(func(r *store.Reader) {
+	return page, p.DB.View(func(r *store.Reader) {
 		page.Losses = fold.Losses(r)
-		var size wire.PageSize
 		for record := range candidates(r, q) {
 			if !matches(r, record.GetIssue(), q) {
 				continue
+			}
+			if page.More = q.GetLimit() > 0 && len(page.Issues) == int(q.GetLimit()); page.More {
+				return
 			}
 			issue := record.GetIssue()
 			if !q.GetBrief() {
@@ -27,9 +31,6 @@ func (p *partition) issues(_ context.Context, q *wire.IssueQuery) (*wire.IssuePa
 			}
 			if q.GetBreakdown() {
 				issue.Breakdown = breakdown(r, issue)
-			}
-			if page.More = !size.Admit(issue); page.More {
-				return
 			}
 			page.Issues = append(page.Issues, issue)
 		}
@@ -40,26 +41,36 @@ func (p *partition) issues(_ context.Context, q *wire.IssueQuery) (*wire.IssuePa
 func candidates(r *store.Reader, q *wire.IssueQuery) iter.Seq[*IssueRecord] {
 	return func(yield func(*IssueRecord) bool) {
 		if q.GetIdPrefix() == "" {
-			for _, value := range r.ScanBetween(issuePrefix, q.GetAfter()+"\x00", "") {
-				if record := (&IssueRecord{}); !r.Decode(value, record) || !yield(record) {
+			var end string
+			if q.GetSince() != nil {
+				end = wire.Position(&events.Issue{LastSeen: q.GetSince(), Id: "\xfe"})
+			}
+			for position := range r.ScanBetween(recentPrefix, q.GetAfter()+"\x00", end) {
+				if record := readIssue(r, idAt(position)); record != nil && !yield(record) {
 					return
 				}
 			}
 			return
 		}
-		var ids []string
+		byPosition := map[string]*IssueRecord{}
 		for _, prefix := range []string{issuePrefix, aliasPrefix, joinedPrefix} {
 			for rest := range r.Scan(prefix + q.GetIdPrefix()) {
-				ids = append(ids, issueID(r, q.GetIdPrefix()+rest))
+				if record := readIssue(r, issueID(r, q.GetIdPrefix()+rest)); record.GetPosition() > q.GetAfter() {
+					byPosition[record.Position] = record
+				}
 			}
 		}
-		slices.Sort(ids)
-		for _, id := range slices.Compact(ids) {
-			if record := (&IssueRecord{}); id > q.GetAfter() && r.Get(issuePrefix+id, record) && !yield(record) {
+		for _, position := range slices.Sorted(maps.Keys(byPosition)) {
+			if !yield(byPosition[position]) {
 				return
 			}
 		}
 	}
+}
+
+func idAt(position string) string {
+	_, id, _ := strings.Cut(position, "/")
+	return id
 }
 
 func matches(r *store.Reader, issue *events.Issue, q *wire.IssueQuery) bool {
@@ -82,7 +93,7 @@ func matches(r *store.Reader, issue *events.Issue, q *wire.IssueQuery) bool {
 
 func (p *partition) wanted(_ context.Context, q *wire.PageRequest) (*wire.ModulePage, error) {
 	page := &wire.ModulePage{}
-	return page, p.db.View(func(r *store.Reader) {
+	return page, p.DB.View(func(r *store.Reader) {
 		var size wire.PageSize
 		// "0" is the byte after "/", so this passes all services of the last module.
 		for key, value := range r.ScanBetween(wantedPrefix, q.GetAfter()+"0", "") {
@@ -100,11 +111,31 @@ func (p *partition) wanted(_ context.Context, q *wire.PageRequest) (*wire.Module
 	})
 }
 
+// needed answers with the files that the stacks of unresolved issues were named from.
+func (p *partition) needed(ctx context.Context, _ *wire.Needed) (*wire.Needed, error) {
+	if err := p.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	ids := map[string]bool{}
+	err := p.DB.View(func(r *store.Reader) {
+		for name, value := range r.Scan(variantPrefix) {
+			variant, sample := &VariantRecord{}, &events.Occurrence{}
+			r.Decode(value, variant)
+			if readIssue(r, follow(r, variant.GetIssue().GetId(), joinedPrefix)).GetIssue().GetState() != events.State_STATE_RESOLVED && r.Get(samplePrefix+name, sample) {
+				for _, id := range wire.UsedModules(sample) {
+					ids[string(id)] = true
+				}
+			}
+		}
+	})
+	return &wire.Needed{Ids: slices.Collect(maps.Keys(ids))}, err
+}
+
 func (p *partition) progress(ctx context.Context, _ *wire.Progress) (*wire.Progress, error) {
-	return &wire.Progress{}, p.fold.CatchUp(ctx)
+	return &wire.Progress{}, p.CatchUp(ctx)
 }
 
 func (p *partition) rule(context.Context, *wire.Rule) (rule *wire.Rule, err error) {
-	err = p.db.View(func(r *store.Reader) { rule = readRule(r) })
+	err = p.DB.View(func(r *store.Reader) { rule = readRule(r) })
 	return rule, err
 }

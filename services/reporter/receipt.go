@@ -21,8 +21,8 @@ func (p *partition) await(ctx context.Context, id string, read func(*store.Reade
 	ctx, cancel := context.WithTimeout(ctx, maxReceiptWait)
 	defer cancel()
 	var failure error
-	err := p.fold.Wait(ctx, func(done uint64) (applied bool) {
-		failure = p.db.View(func(r *store.Reader) {
+	err := p.Wait(ctx, func(done uint64) (applied bool) {
+		failure = p.DB.View(func(r *store.Reader) {
 			record := &ReceiptRecord{}
 			if applied = fold.Receipt(r, id, record) && record.GetSequence() <= done; applied {
 				read(r, record)
@@ -38,7 +38,7 @@ func (p *partition) command(ctx context.Context, c *wire.Command) (outcome *wire
 	if c.GetId() == "" {
 		return nil, errors.New("a command needs an ID")
 	}
-	if _, err := p.Bus.Publish(ctx, p.number.LogSubject(), &wire.LogEntry{Command: c}); err != nil {
+	if _, err := p.Bus.Publish(ctx, p.Source.Subject(), &wire.LogEntry{Command: c}); err != nil {
 		return nil, err
 	}
 	err = p.await(ctx, c.GetId(), func(_ *store.Reader, record *ReceiptRecord) { outcome = record.GetOutcome() })
@@ -82,7 +82,7 @@ func (p *partition) logged(ctx context.Context, sequence uint64, id string) *eve
 	entry := p.lastDecoded.Load()
 	if entry == nil || entry.sequence != sequence {
 		entry = &decodedEntry{sequence: sequence}
-		if data, err := p.fold.Entry(ctx, sequence); err != nil || proto.Unmarshal(data, &entry.LogEntry) != nil {
+		if data, err := p.Entry(ctx, sequence); err != nil || proto.Unmarshal(data, &entry.LogEntry) != nil {
 			return nil
 		}
 		p.lastDecoded.Store(entry)

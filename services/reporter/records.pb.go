@@ -118,9 +118,11 @@ type IssueRecord struct {
 	// When an `updated` report is next to be sent, or a mute ends. Unset if neither.
 	Due *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due,proto3" json:"due,omitempty"`
 	// The `updated` reports since the issue was last quiet.
-	Updates       uint32                 `protobuf:"varint,5,opt,name=updates,proto3" json:"updates,omitempty"`
-	ResolvedAt    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=resolved_at,json=resolvedAt,proto3" json:"resolved_at,omitempty"`
-	Rate          *Rate                  `protobuf:"bytes,7,opt,name=rate,proto3" json:"rate,omitempty"`
+	Updates    uint32                 `protobuf:"varint,5,opt,name=updates,proto3" json:"updates,omitempty"`
+	ResolvedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=resolved_at,json=resolvedAt,proto3" json:"resolved_at,omitempty"`
+	Rate       *Rate                  `protobuf:"bytes,7,opt,name=rate,proto3" json:"rate,omitempty"`
+	// The wire.Position under which it is listed.
+	Position      string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +204,13 @@ func (x *IssueRecord) GetRate() *Rate {
 		return x.Rate
 	}
 	return nil
+}
+
+func (x *IssueRecord) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
 }
 
 // Rate is how fast an issue's occurrences come. Times are Unix milliseconds.
@@ -407,7 +416,7 @@ const file_services_reporter_records_proto_rawDesc = "" +
 	"symbolRank\x124\n" +
 	"\aawaited\x18\x03 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\x12!\n" +
 	"\fnamed_facets\x18\x04 \x03(\tR\vnamedFacets\x12\x1a\n" +
-	"\babsorbed\x18\x05 \x01(\x04R\babsorbed\"\xd9\x02\n" +
+	"\babsorbed\x18\x05 \x01(\x04R\babsorbed\"\xf5\x02\n" +
 	"\vIssueRecord\x120\n" +
 	"\x05issue\x18\x01 \x01(\v2\x1a.stackyard.events.v1.IssueR\x05issue\x12%\n" +
 	"\x0elatest_variant\x18\x02 \x01(\tR\rlatestVariant\x12;\n" +
@@ -417,7 +426,8 @@ const file_services_reporter_records_proto_rawDesc = "" +
 	"\aupdates\x18\x05 \x01(\rR\aupdates\x12;\n" +
 	"\vresolved_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"resolvedAt\x12/\n" +
-	"\x04rate\x18\a \x01(\v2\x1b.stackyard.reporter.v1.RateR\x04rate\"\xa3\x01\n" +
+	"\x04rate\x18\a \x01(\v2\x1b.stackyard.reporter.v1.RateR\x04rate\x12\x1a\n" +
+	"\bposition\x18\b \x01(\tR\bposition\"\xa3\x01\n" +
 	"\x04Rate\x12\x14\n" +
 	"\x05times\x18\x01 \x03(\x03R\x05times\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\x04R\x06counts\x12\x16\n" +

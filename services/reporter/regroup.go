@@ -19,6 +19,10 @@ import (
 // and returns as a revision that adds no count.
 
 func (t tracker) noteStored(file *wire.StoredFile) {
+	if file.GetEvicted() {
+		t.Delete(storedPrefix + file.GetId() + "/" + file.GetContent())
+		return
+	}
 	t.SetBytes(storedPrefix+file.GetId()+"/"+file.GetContent(), nil)
 	// Also for a file that is known, so that uploading it again mends a revision that failed.
 	for name, value := range t.Scan(awaitPrefix + file.GetId() + "/") {

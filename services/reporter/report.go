@@ -77,7 +77,18 @@ func (t tracker) setDue(record *IssueRecord, due *timestamppb.Timestamp) {
 	if record.Due = due; due != nil {
 		t.SetBytes(record.dueKey(), nil)
 	}
+	if position := wire.Position(record.Issue); position != record.Position {
+		t.unlist(record)
+		t.SetBytes(recentPrefix+position, nil)
+		record.Position = position
+	}
 	t.Set(issuePrefix+record.Issue.Id, record)
+}
+
+func (t tracker) unlist(record *IssueRecord) {
+	if record.Position != "" {
+		t.Delete(recentPrefix + record.Position)
+	}
 }
 
 func (t tracker) sendDue() {

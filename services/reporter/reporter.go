@@ -4,79 +4,39 @@ package reporter
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"path/filepath"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/store"
 )
 
-// Config is what a reporter needs.
-type Config struct {
-	Bus *bus.Conn
-	// Dir holds a store for each partition.
-	Dir string
-	Log *slog.Logger
-}
-
-// Run owns all partitions until ctx ends, or one fails.
-func Run(ctx context.Context, config Config) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, number := range config.Bus.Partitions {
-		group.Go(func() error {
-			p := partition{Config: config, number: number}
-			if err := p.run(ctx); err != nil && ctx.Err() == nil {
-				return fmt.Errorf("reporter: %w", err)
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+// Run owns a replica's partitions until ctx ends, or one fails.
+func Run(ctx context.Context, config fold.Config) error {
+	return fold.Own(ctx, config, fold.Service{Keeper: bus.Issues, FormatVersion: formatVersion, Start: start})
 }
 
 type partition struct {
-	Config
-	number bus.Partition
-	db     *store.DB
-	fold   *fold.Fold
-
+	*fold.Fold
 	lastDecoded atomic.Pointer[decodedEntry]
 }
 
-func (p *partition) run(ctx context.Context) (err error) {
-	if p.db, err = store.Open(filepath.Join(p.Dir, fmt.Sprint(p.number)), formatVersion, p.Log); err != nil {
-		return err
+func start(f *fold.Fold) fold.Work {
+	p, number := &partition{Fold: f}, f.Source.Partition
+	return fold.Work{
+		Apply: apply,
+		Handlers: map[string]bus.Handler{
+			number.IssuesSubject():   bus.Typed(p.issues),
+			number.WantedSubject():   bus.Typed(p.wanted),
+			number.NeededSubject():   bus.Typed(p.needed),
+			number.ReceiptSubject():  bus.Typed(p.receipt),
+			number.ProgressSubject(): bus.Typed(p.progress),
+			number.CommandSubject():  bus.Typed(p.command),
+			number.RuleSubject():     bus.Typed(p.rule),
+		},
+		Chores: []func(context.Context) error{p.summarizeWindows, p.keepWithinLimit, func(ctx context.Context) error {
+			return f.Tick(ctx, func(r *store.Reader, now time.Time) bool { return len(dueIssues(r, now)) > 0 })
+		}},
 	}
-	defer func() { err = errors.Join(err, p.db.Close()) }()
-	if p.fold, err = fold.New(ctx, p.Bus, p.number.LogStream(), p.db, p.Log, apply); err != nil {
-		return err
-	}
-	for subject, handler := range map[string]bus.Handler{
-		p.number.IssuesSubject():   bus.Typed(p.issues),
-		p.number.WantedSubject():   bus.Typed(p.wanted),
-		p.number.ReceiptSubject():  bus.Typed(p.receipt),
-		p.number.ProgressSubject(): bus.Typed(p.progress),
-		p.number.CommandSubject():  bus.Typed(p.command),
-		p.number.RuleSubject():     bus.Typed(p.rule),
-	} {
-		stop, err := p.Bus.Serve(ctx, subject, handler)
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return p.fold.Run(ctx) })
-	group.Go(func() error {
-		return p.fold.Tick(ctx, func(r *store.Reader, now time.Time) bool { return len(dueIssues(r, now)) > 0 })
-	})
-	group.Go(func() error { return p.summarizeWindows(ctx) })
-	return group.Wait()
 }

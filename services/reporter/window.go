@@ -61,8 +61,8 @@ func (p *partition) summarizeWindows(ctx context.Context) error {
 	for {
 		var w *wire.Window
 		var failure error
-		if p.fold.Wait(ctx, func(uint64) bool {
-			failure = p.db.View(func(r *store.Reader) {
+		if p.Wait(ctx, func(uint64) bool {
+			failure = p.DB.View(func(r *store.Reader) {
 				for _, value := range r.Scan(windowPrefix) {
 					w = &wire.Window{}
 					r.Decode(value, w)
@@ -107,11 +107,7 @@ func (p *partition) logSummary(ctx context.Context, w *wire.Window) error {
 		summary.Base, summary.Risen = compared.Base, compared.Risen
 		summary.Base.Release, summary.Base.ComparedRelease = before.GetName(), release
 	}
-	sequence, err := p.Bus.Publish(ctx, p.number.LogSubject(), &wire.LogEntry{Window: w, Summary: summary})
-	if err != nil {
-		return err
-	}
-	return p.fold.Wait(ctx, func(done uint64) bool { return done >= sequence })
+	return p.Append(ctx, wire.Marshal(&wire.LogEntry{Window: w, Summary: summary}))
 }
 
 // baseSlack covers a batch whose middle lies after the release's last sample, as another release went on in it.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/elffile"
@@ -29,15 +29,14 @@ const (
 	// reporter has a stack revised if that matters.
 	listingAge   = time.Second
 	maxListings  = 4096
-	chunkTimeout = 30 * time.Second
-	// transferTimeout stands in for the library's five seconds, too few for a large file.
-	transferTimeout = time.Hour
+	chunkTimeout = 15 * time.Second
 )
 
 // fileStore is the object store of binaries and debug files. Nothing in it is overwritten.
 type fileStore struct {
 	Config
 	objects jetstream.ObjectStore
+	stream  jetstream.Stream
 
 	mu       sync.Mutex
 	listings map[elffile.ID]listing
@@ -54,7 +53,18 @@ type listing struct {
 
 func openFileStore(ctx context.Context, config Config) (*fileStore, error) {
 	objects, err := config.Bus.JS.ObjectStore(ctx, bus.FileBucket)
-	return &fileStore{Config: config, objects: objects, listings: map[elffile.ID]listing{}, owners: map[symfile.Name]chan struct{}{}}, err
+	if err != nil {
+		return nil, err
+	}
+	stream, err := config.Bus.JS.Stream(ctx, bus.FileStream)
+	return &fileStore{Config: config, objects: objects, stream: stream, listings: map[elffile.ID]listing{}, owners: map[symfile.Name]chan struct{}{}}, err
+}
+
+// listed returns what held last did, if that is recent.
+func (s *fileStore) listed(id elffile.ID) (contents []string, known bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.listings[id].contents, time.Since(s.listings[id].made) < listingAge
 }
 
 // held returns the contents stored under an ID. With fresh, it does not trust an earlier answer.
@@ -89,20 +99,10 @@ func (s *fileStore) local(ctx context.Context, name symfile.Name) (symfile.File,
 	if f, ok := s.Cache.File(name); ok {
 		return f, nil
 	}
-	return s.Cache.Add(name, func(w io.Writer) error {
-		ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-		defer cancel()
-		object, err := s.objects.Get(ctx, name.String())
-		if err != nil {
-			return err
-		}
-		defer object.Close()
-		_, err = io.Copy(w, object)
-		return err
-	})
+	return s.Cache.Add(name, func(w io.Writer) error { return s.get(ctx, name, w) })
 }
 
-// own waits until nobody else here is storing a name. Two puts of one name would both succeed.
+// own waits until nobody else here is storing a name, so that a file which a thousand nodes offer is sent once.
 func (s *fileStore) own(ctx context.Context, name symfile.Name) (release func(), err error) {
 	for {
 		s.mu.Lock()
@@ -144,32 +144,18 @@ func (s *fileStore) store(ctx context.Context, name symfile.Name, shownPath stri
 		return false, err
 	}
 	// Also if it was held: whoever stored it may have died before this step.
-	for _, p := range s.Bus.Partitions {
-		notice := &wire.LogEntry{StoredFile: &wire.StoredFile{Id: string(name.ID), Content: string(name.Content)}}
-		if _, err := s.Bus.Publish(ctx, p.LogSubject(), notice); err != nil {
-			return false, err
-		}
-	}
-	return alreadyHeld, nil
+	return alreadyHeld, s.announce(ctx, &wire.StoredFile{Id: string(name.ID), Content: string(name.Content)})
 }
 
-func (s *fileStore) put(ctx context.Context, shownPath string, obtain func() (symfile.File, error)) error {
-	file, err := obtain()
-	if err != nil {
-		return err
+func (s *fileStore) announce(ctx context.Context, file *wire.StoredFile) error {
+	var group errgroup.Group
+	for _, p := range s.Bus.Partitions {
+		group.Go(func() error {
+			_, err := s.Bus.Publish(ctx, p.LogSubject(), &wire.LogEntry{StoredFile: file})
+			return err
+		})
 	}
-	f, err := os.Open(file.Path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	_, err = s.objects.Put(ctx, jetstream.ObjectMeta{
-		Name: file.String(), Description: shownPath[:min(len(shownPath), 1024)],
-		Opts: &jetstream.ObjectMetaOptions{ChunkSize: upload.ChunkSize},
-	}, f)
-	return err
+	return group.Wait()
 }
 
 // receive answers an offer.
@@ -177,7 +163,7 @@ func (s *fileStore) receive(ctx context.Context, offer *wire.FileOffer) (*wire.F
 	file := offer.GetFile()
 	name := symfile.Name{ID: elffile.ID(file.GetModuleId()), Content: symfile.Content(file.GetContent())}
 	switch {
-	case !name.Valid(), !strings.HasPrefix(offer.GetChunkSubject(), bus.ChunkPrefix):
+	case !name.Valid(), !bus.IsInbox(offer.GetChunkSubject()):
 		return &wire.FileAnswer{Refusal: "the offer is malformed"}, nil
 	case file.GetSize() > symcache.MaxFileSize:
 		return &wire.FileAnswer{Refusal: fmt.Sprintf("it is over the limit of %d GiB", symcache.MaxFileSize>>30)}, nil
@@ -210,10 +196,20 @@ func (s *fileStore) pull(ctx context.Context, offer *wire.FileOffer, w io.Writer
 	return nil
 }
 
+func (s *fileStore) all(ctx context.Context) ([]*jetstream.ObjectInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	objects, err := s.objects.List(ctx)
+	if errors.Is(err, jetstream.ErrNoObjectsFound) {
+		return nil, nil
+	}
+	return objects, err
+}
+
 // list answers with the modules that have files.
 func (s *fileStore) list(ctx context.Context, request *wire.PageRequest) (*wire.ModulePage, error) {
-	objects, err := s.objects.List(ctx)
-	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
+	objects, err := s.all(ctx)
+	if err != nil {
 		return nil, err
 	}
 	byID := map[string]*events.ModuleSymbols{}

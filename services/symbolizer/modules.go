@@ -9,10 +9,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/elffile"
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/symindex"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
 )
 
 const (
@@ -35,10 +38,14 @@ type module struct {
 	*ModuleRecord
 	// index is nil if no file is held.
 	index *symindex.Index
+
+	// named spares the lookup and the demangling of addresses that come again.
+	namedMu sync.Mutex
+	named   map[addr.ELF][]*events.Frame
 }
 
 func newModule(record *ModuleRecord, index *symindex.Index) *module {
-	m := &module{record, index}
+	m := &module{ModuleRecord: record, index: index, named: map[addr.ELF][]*events.Frame{}}
 	if index != nil {
 		runtime.AddCleanup(m, (*symindex.Index).Close, index)
 	}
@@ -66,15 +73,31 @@ func newModules(ctx context.Context, config Config, db *store.DB, files *fileSto
 	return &modules{builder: newBuilder(ctx, config, files), db: db, open: map[elffile.ID]*module{}, loading: map[elffile.ID]*load{}}
 }
 
+// opened returns an open module that is current, or nil. It is get without the wait.
+func (ms *modules) opened(id elffile.ID) *module {
+	ms.mu.Lock()
+	m := ms.open[id]
+	ms.mu.Unlock()
+	if m == nil || slices.ContainsFunc(m.GetAwaited(), func(awaited *wire.Awaited) bool {
+		held, known := ms.files.listed(elffile.ID(awaited.GetId()))
+		return !known || !slices.Equal(held, awaited.GetHeld()) || ms.wouldFetch(elffile.ID(awaited.GetId()), held)
+	}) {
+		return nil
+	}
+	cacheHits.Inc()
+	return m
+}
+
 // get returns a module as the stored files now describe it.
 func (ms *modules) get(ctx context.Context, id elffile.ID, fresh bool) (*module, error) {
 	ms.mu.Lock()
 	m := ms.open[id]
 	ms.mu.Unlock()
 	// A load that was under way may have begun before the latest file came, so look twice.
-	for range 2 {
+	for round := range 2 {
 		if m != nil {
 			if current, err := ms.isCurrent(ctx, m.ModuleRecord, fresh); current || err != nil {
+				cacheHits.Add(float64(1 - round))
 				return m, err
 			}
 		}
@@ -133,6 +156,13 @@ func (ms *modules) finish(id elffile.ID, l *load) {
 	if l.err == nil {
 		ms.open[id] = l.module
 	}
+	var lacking float64
+	for _, m := range ms.open {
+		if m.index == nil || m.index.Level() < events.SymbolLevel_SYMBOL_LEVEL_LINES {
+			lacking++
+		}
+	}
+	withoutLines.Set(lacking)
 	delete(ms.loading, id)
 	close(l.done)
 }
@@ -150,6 +180,7 @@ func (ms *modules) load(id elffile.ID) (*module, error) {
 		} else if current {
 			index, err := ms.Cache.OpenIndex(record.GetIndexKey())
 			if err == nil {
+				cacheHits.Inc()
 				return newModule(record, index), nil
 			}
 			if errors.Is(err, symindex.ErrCorrupt) {
@@ -157,6 +188,7 @@ func (ms *modules) load(id elffile.ID) (*module, error) {
 			}
 		}
 	}
+	cacheMisses.Inc()
 	record, index, err := ms.build(id)
 	if err != nil {
 		return nil, err

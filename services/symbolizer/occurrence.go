@@ -27,6 +27,8 @@ const (
 	// diagnosticPrefix marks the symbolizer's own, which a revision replaces.
 	diagnosticPrefix = "symbols of "
 	maxAwaited       = 256
+	// maxNamed bounds the addresses whose names a module remembers.
+	maxNamed = 4096
 	// maxFunctionName is where a name is cut. Templates can make one of any length.
 	maxFunctionName = 8 << 10
 )
@@ -46,6 +48,11 @@ func (s *service) symbolize(ctx context.Context, o *events.Occurrence, j job) (*
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for i, id := range ids {
+		if !j.revision {
+			if found[i] = s.modules.opened(id); found[i] != nil {
+				continue
+			}
+		}
 		group.Go(func() (err error) {
 			found[i], err = s.modules.get(ctx, id, j.revision)
 			if err != nil && j.overdue && ctx.Err() == nil && !errors.Is(err, errBusy) {
@@ -60,7 +67,7 @@ func (s *service) symbolize(ctx context.Context, o *events.Occurrence, j job) (*
 	defer runtime.KeepAlive(found)
 
 	result := &wire.Symbolized{Occurrence: o, Revision: j.revision}
-	n := namer{modules: map[string]*module{}, named: map[site][]*events.Frame{}}
+	n := namer{modules: map[string]*module{}}
 	for i, m := range found {
 		id := string(ids[i])
 		n.modules[id] = m
@@ -80,16 +87,9 @@ func (s *service) symbolize(ctx context.Context, o *events.Occurrence, j job) (*
 	return result, nil
 }
 
-type site struct {
-	module  string
-	address addr.ELF
-}
-
 type namer struct {
 	modules map[string]*module
-	// named spares the demangling of a recursion's frames, and of idle threads'.
-	named map[site][]*events.Frame
-	code  symindex.Code
+	code    symindex.Code
 }
 
 func (n *namer) name(o *events.Occurrence) {
@@ -118,7 +118,7 @@ func (n *namer) name(o *events.Occurrence) {
 
 // nameFrames expands each physical frame. One that it cannot name keeps what it had.
 func (n *namer) nameFrames(frames []*events.Frame) []*events.Frame {
-	var named []*events.Frame
+	named := make([]*events.Frame, 0, len(frames))
 	first := 0
 	for i, f := range frames {
 		if f.GetInlined() && i+1 < len(frames) {
@@ -131,7 +131,10 @@ func (n *namer) nameFrames(frames []*events.Frame) []*events.Frame {
 			named = append(named, frames[first:i+1]...)
 		}
 		for depth, call := range calls {
-			expanded := proto.CloneOf(f)
+			expanded := f
+			if depth < len(calls)-1 {
+				expanded = proto.CloneOf(f)
+			}
 			expanded.Function, expanded.File, expanded.Line, expanded.Column = call.Function, call.File, call.Line, call.Column
 			if expanded.NoReturn, expanded.Inlined = call.NoReturn, depth < len(calls)-1; expanded.Inlined {
 				expanded.OmittedAfter = 0
@@ -144,19 +147,23 @@ func (n *namer) nameFrames(frames []*events.Frame) []*events.Frame {
 }
 
 func (n *namer) lookup(f *events.Frame) []*events.Frame {
-	m, at := n.modules[f.GetModuleId()], site{f.GetModuleId(), addr.ELF(f.GetAddress())}
+	m, at := n.modules[f.GetModuleId()], addr.ELF(f.GetAddress())
 	if m == nil || m.index == nil {
 		return nil
 	}
 	// A call that never returns may be its function's last instruction.
 	if f.GetReturnAddress() {
-		at.address--
+		at--
 	}
-	calls, known := n.named[at]
+	m.namedMu.Lock()
+	defer m.namedMu.Unlock()
+	calls, known := m.named[at]
 	if !known {
-		m.index.Lookup(at.address, &n.code)
+		if m.index.Lookup(at, &n.code); len(m.named) == maxNamed {
+			clear(m.named)
+		}
 		calls = callsOf(&n.code)
-		n.named[at] = calls
+		m.named[at] = calls
 	}
 	return calls
 }

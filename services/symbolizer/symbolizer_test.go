@@ -36,8 +36,9 @@ func check(t *testing.T, err error) {
 
 type rig struct {
 	*service
-	t   *testing.T
-	log jetstream.MessagesContext
+	t      *testing.T
+	log    jetstream.MessagesContext
+	unread []*wire.Symbolized
 }
 
 func newRig(t *testing.T) *rig {
@@ -48,12 +49,12 @@ func newRig(t *testing.T) *rig {
 	s, err := newService(t.Context(), config, db)
 	check(t, err)
 	testbus.Go(t, s.serve)
-	consumer, err := config.Bus.JS.OrderedConsumer(t.Context(), bus.Partition(0).LogStream(), jetstream.OrderedConsumerConfig{})
+	consumer, err := config.Bus.JS.OrderedConsumer(t.Context(), bus.Issues.Log(0).Stream(), jetstream.OrderedConsumerConfig{})
 	check(t, err)
 	log, err := consumer.Messages()
 	check(t, err)
 	t.Cleanup(log.Stop)
-	return &rig{s, t, log}
+	return &rig{service: s, t: t, log: log}
 }
 
 // program uploads a fixture, and returns a frame in its main.
@@ -77,14 +78,15 @@ func (r *rig) publish(service, id string, frames ...*events.Frame) {
 }
 
 func (r *rig) next() *events.Occurrence {
-	for {
+	for len(r.unread) == 0 {
 		msg, err := r.log.Next(jetstream.NextMaxWait(time.Minute))
 		check(r.t, err)
 		entry := &wire.LogEntry{}
-		if check(r.t, proto.Unmarshal(msg.Data(), entry)); len(entry.Occurrences) > 0 {
-			return entry.Occurrences[0].Occurrence
-		}
+		check(r.t, proto.Unmarshal(msg.Data(), entry))
+		r.unread = entry.Occurrences
 	}
+	defer func() { r.unread = r.unread[1:] }()
+	return r.unread[0].Occurrence
 }
 
 func TestSlowBuildRunsOnceAndHoldsUpNobody(t *testing.T) {

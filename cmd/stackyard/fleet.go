@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stackyard/stackyard/internal/access"
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/client"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+var hostName = regexp.MustCompile(`^(\*\.)?[\w.-]+$|^[\da-fA-F:]*:[\da-fA-F:]*:[\da-fA-F:.]+$`)
+
+func credentialsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "credentials DIR", Short: "Make a fleet's certificates, and a NATS user for each role", Args: cobra.ExactArgs(1),
+		Long: `Make a fleet's certificates, a NATS user for each role, and a token for HTTP.
+
+Run again, it keeps all keys, and renews the users' rights and the servers' certificate.
+To replace a key, delete its file first.`,
+		Example: "  stackyard credentials secrets --host bus.example.com --host '*.bus.example.com'",
+	}
+	hosts := cmd.Flags().StringSlice("host", nil, "a `name` or address of the NATS servers, besides localhost; may be repeated (default: as before)")
+	partitions := cmd.Flags().Int("partitions", 64, "give rights for up to so `many` partitions")
+	cmd.RunE = action(func(_ *cobra.Command, args []string) error {
+		for _, host := range *hosts {
+			if !hostName.MatchString(host) {
+				return usageError("--host %q is not a name or an address; give it without scheme and port", host)
+			}
+		}
+		if *partitions < 1 || *partitions > bus.MaxPartitions {
+			return usageError("--partitions is from 1 to %d", bus.MaxPartitions)
+		}
+		if err := access.Make(args[0], *hosts, *partitions); err != nil {
+			return err
+		}
+		say("the credentials are in %s; keep it out of version control", args[0])
+		return nil
+	})
+	return cmd
+}
+
+func statusCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use: "status", Short: "Show nodes, lag and losses at a glance", Args: cobra.NoArgs,
+		Long:    "Show nodes, lag and losses at a glance. It exits 1 if a partition has no owner.",
+		Example: "  stackyard status --nats tls://bus --creds person.nk --tls-ca ca.pem",
+		RunE: action(func(cmd *cobra.Command, _ []string) error {
+			s, err := o.site()
+			if err != nil {
+				return err
+			}
+			var status *events.Status
+			err = s.Do(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
+				status, err = client.Status(ctx, conn)
+				return err
+			})
+			if status == nil || errors.Is(err, bus.ErrDenied) {
+				return err
+			} else if o.json {
+				return errors.Join(err, writeJSON(os.Stdout, status))
+			}
+			_, writeErr := fmt.Print(styleFor(os.Stdout).Status(status, time.Now()))
+			return errors.Join(err, writeErr)
+		}),
+	}
+}
+
+func deadLettersCommand(o *options) *cobra.Command {
+	list := &cobra.Command{
+		Use: "list", Short: "List them, each with its reason", Args: cobra.NoArgs,
+		RunE: action(func(cmd *cobra.Command, _ []string) error {
+			var letters []*events.DeadLetter
+			switch err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
+				letters, err = client.DeadLetters(ctx, conn)
+				return err
+			}); {
+			case err != nil:
+				return err
+			case o.json:
+				return writeJSON(os.Stdout, letters...)
+			case len(letters) == 0:
+				say("there are no dead letters")
+				return nil
+			}
+			_, err := fmt.Print(styleFor(os.Stdout).DeadLetterTable(letters, time.Now()))
+			return err
+		}),
+	}
+	return group("dead-letters", "List and replay the events that could not be processed", list,
+		settleCommand(o, "replay", "Publish them again, as after an upgrade; one that fails again returns", "replayed", true),
+		settleCommand(o, "discard", "Remove them for good", "discarded", false))
+}
+
+func settleCommand(o *options, verb, short, done string, replay bool) *cobra.Command {
+	cmd := &cobra.Command{Use: verb + " ID... | --all", Short: short}
+	all := cmd.Flags().Bool("all", false, verb+" all")
+	cmd.RunE = action(func(cmd *cobra.Command, ids []string) error {
+		if *all == (len(ids) > 0) {
+			return usageError("%s needs either IDs or --all", verb)
+		}
+		return o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) error {
+			n, err := client.SettleDeadLetters(ctx, conn, ids, replay)
+			if n > 0 || err == nil {
+				say("%s %d", done, n)
+			}
+			return err
+		})
+	})
+	return cmd
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/monitor"
+	"github.com/stackyard/stackyard/internal/site"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+var errStarting = errors.New("it is not connected yet")
+
+// member is what all of `stackyard serve` has in common: logs, probes, metrics and a heartbeat.
+type member struct {
+	listen, tokenFile string
+	health            monitor.Health
+	// node defaults to the host's name.
+	node string
+	// describe, if set, adds to each heartbeat. It is called about once a second.
+	describe func(*events.Member)
+}
+
+func memberFlags(flags *pflag.FlagSet) *member {
+	m := &member{}
+	flags.StringVar(&m.listen, "listen", "", "serve /healthz, /readyz and /metrics at this `address` (default with --nats: a free port of 127.0.0.1)")
+	flags.StringVar(&m.tokenFile, "token-file", "", "`file` with the token that HTTP asks for; needed off loopback")
+	return m
+}
+
+// run calls serve until a signal ends its context, and then waits for it to drain.
+func (m *member) run(cmd *cobra.Command, s *site.Site, role string, serve func(context.Context) error) error {
+	if !s.Embedded() {
+		if m.listen = cmp.Or(m.listen, "127.0.0.1:0"); !term.IsTerminal(int(os.Stderr.Fd())) {
+			s.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil)).With("role", role)
+		}
+	}
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	// These outlast the signal, so that a member that drains is still seen.
+	alive, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	if m.listen != "" {
+		server, err := monitor.Listen(m.listen, m.tokenFile, &m.health)
+		if errors.Is(err, monitor.ErrNeedsToken) {
+			return usageError("--listen %s: %w", m.listen, err)
+		} else if err != nil {
+			return err
+		}
+		s.Log.Info("serving HTTP", "url", server.URL())
+		beside.Go(func() {
+			if err := server.Serve(alive); err != nil {
+				s.Log.Error("HTTP has stopped", "error", err)
+			}
+		})
+	}
+	if !s.Embedded() {
+		m.health.Set("bus", errStarting)
+		beside.Go(func() { m.beat(alive, s, role) })
+	}
+	return untilStopped(cmd, func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, func() { m.health.Set("process", errors.New("it is stopping")) })()
+		return serve(ctx)
+	})
+}
+
+// beat has a connection of its own, so that it works whatever the member does with the bus.
+func (m *member) beat(ctx context.Context, s *site.Site, role string) {
+	host, _ := os.Hostname() // a node may be nameless
+	note := func(err error) {
+		if changed := m.health.Set("bus", err); changed && err != nil {
+			s.Log.Warn("waiting for the bus", "error", err)
+		}
+	}
+	for ctx.Err() == nil {
+		err := s.Serve(ctx, nil, note, func(ctx context.Context, conn *bus.Conn) error {
+			monitor.Beat(ctx, conn, s.Dir, func() *events.Member {
+				if status := conn.NATS.Status(); conn.NATS.IsConnected() {
+					note(nil)
+				} else {
+					note(fmt.Errorf("the connection is %v", status))
+				}
+				self := &events.Member{Role: role, Node: cmp.Or(m.node, host), Problems: m.health.Problems()}
+				if m.describe != nil {
+					m.describe(self)
+				}
+				return self
+			})
+			return nil
+		})
+		if bus.Sleep(ctx, time.Second) == nil {
+			note(err)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package fold
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/wire"
+)
+
+// A checkpoint is a mark, the chunks of a copy of the store, and a head. Each is
+// published on condition that the one before it is still the partition's last, so
+// a writer that begins stops any other, and a head always follows its own chunks.
+// Chunks take turns between two subjects. So what a killed writer left can be
+// purged while the last whole checkpoint stays, which an object store cannot do.
+
+const chunkSize = 512 << 10
+
+// shelf is a partition's part of the stream of checkpoints.
+type shelf struct {
+	*Fold
+	ctx      context.Context
+	messages jetstream.Stream
+	// last is the sequence of the message that was last written, or read.
+	last uint64
+	// chunks is the subject of those.
+	chunks string
+	size   uint64
+	unread []byte
+}
+
+func (f *Fold) openShelf(ctx context.Context) (*shelf, error) {
+	stream, err := f.Bus.JS.Stream(ctx, f.Source.CheckpointStream())
+	return &shelf{Fold: f, ctx: ctx, messages: stream}, err
+}
+
+// latest returns an empty message if there is none.
+func (s *shelf) latest(ctx context.Context, part string) (*jetstream.RawStreamMsg, error) {
+	msg, err := s.messages.GetLastMsgForSubject(ctx, s.Source.CheckpointSubject(part))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return &jetstream.RawStreamMsg{}, nil
+	}
+	return msg, err
+}
+
+// head returns an empty one if there is none.
+func (s *shelf) head(ctx context.Context) (*Checkpoint, error) {
+	msg, err := s.latest(ctx, "head")
+	if err != nil {
+		return nil, err
+	}
+	head := &Checkpoint{}
+	return head, proto.Unmarshal(msg.Data, head)
+}
+
+func (s *shelf) publish(subject string, data []byte) error {
+	sequence, err := s.Bus.PublishMsg(s.ctx, &nats.Msg{Subject: subject, Data: data}, jetstream.WithExpectLastSequenceForSubject(s.last, s.Source.CheckpointSubject("*")))
+	s.last = max(s.last, sequence)
+	return err
+}
+
+func (s *shelf) purge(subject string, before uint64) error {
+	return s.messages.Purge(s.ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(before))
+}
+
+// save returns the latest checkpoint, which is another owner's if that one is further.
+func (s *shelf) save(ctx context.Context) (*Checkpoint, error) {
+	last, err := s.latest(ctx, "*")
+	if err != nil {
+		return nil, err
+	}
+	before, err := s.head(ctx)
+	if err != nil || before.Cursor >= s.committed.get() {
+		return before, err
+	}
+	head := &Checkpoint{Format: s.DB.Version(), Slot: 1 - before.Slot}
+	s.last, s.chunks = last.Sequence, s.Source.CheckpointSubject(fmt.Sprint(head.Slot))
+	mark := s.Source.CheckpointSubject("mark")
+	if err := s.publish(mark, nil); err != nil {
+		return nil, err
+	}
+	head.Begin = s.last
+	if err := errors.Join(s.purge(s.chunks, head.Begin), s.purge(mark, head.Begin)); err != nil {
+		return nil, err
+	}
+	w := bufio.NewWriterSize(s, chunkSize)
+	err = s.DB.Dump(w, func(r *store.Reader) { head.Cursor, head.FoldedBytes = r.Number(cursorKey), r.Number(bytesKey) })
+	if err = cmp.Or(err, w.Flush()); err != nil {
+		// Its chunks would take the room of other partitions' checkpoints.
+		return nil, errors.Join(err, s.purge(s.chunks, s.last+1))
+	}
+	head.Size = s.size
+	if err := s.publish(s.Source.CheckpointSubject("head"), wire.Marshal(head)); err != nil {
+		return nil, err
+	}
+	checkpoints.WithLabelValues(s.Source.Service, "saved").Inc()
+	return head, s.purge(s.Source.CheckpointSubject("*"), head.Begin)
+}
+
+// Write publishes chunks.
+func (s *shelf) Write(data []byte) (int, error) {
+	for rest := data; len(rest) > 0; rest = rest[min(len(rest), chunkSize):] {
+		if err := s.publish(s.chunks, rest[:min(len(rest), chunkSize)]); err != nil {
+			return 0, err
+		}
+	}
+	s.size += uint64(len(data))
+	return len(data), nil
+}
+
+// Read fetches chunks, until it has size bytes.
+func (s *shelf) Read(into []byte) (int, error) {
+	if len(s.unread) == 0 {
+		if s.size == 0 {
+			return 0, io.EOF
+		}
+		msg, err := s.messages.GetMsg(s.ctx, s.last+1, jetstream.WithGetMsgSubject(s.chunks))
+		if err != nil {
+			return 0, err
+		}
+		s.last, s.unread, s.size = msg.Sequence, msg.Data, s.size-min(s.size, uint64(len(msg.Data)))
+	}
+	n := copy(into, s.unread)
+	s.unread = s.unread[n:]
+	return n, nil
+}
+
+// restoreUnless replaces a store that is not whole, or not usable, with the latest checkpoint.
+// A checkpoint that is replaced meanwhile fails the copy's checksum.
+func (f *Fold) restoreUnless(ctx context.Context, usable func(position) bool) error {
+	at, err := f.position()
+	if err != nil || usable(at) && f.DB.IsWhole() {
+		return err
+	}
+	s, err := f.openShelf(ctx)
+	if err != nil {
+		return err
+	}
+	head, err := s.head(ctx)
+	switch {
+	case err != nil:
+		return err
+	case head.Format > f.DB.Version():
+		return fmt.Errorf("%w: the checkpoint of %s has format %d, and this Stackyard reads up to %d: upgrade it", bus.ErrUnusable, f.Source.Stream(), head.Format, f.DB.Version())
+	case head.Cursor == 0:
+		return f.mismatch(at.cursor, "lacks the entries that follow, and has no checkpoint")
+	}
+	s.last, s.chunks, s.size = head.Begin, f.Source.CheckpointSubject(fmt.Sprint(head.Slot)), head.Size
+	if err := f.DB.Load(s); err != nil {
+		return fmt.Errorf("restoring the checkpoint of %s: %w", f.Source.Stream(), err)
+	}
+	checkpoints.WithLabelValues(f.Source.Service, "restored").Inc()
+	f.Log.Info("restored from a checkpoint", "entry", head.Cursor)
+	return nil
+}

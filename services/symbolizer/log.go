@@ -1,0 +1,53 @@
+package symbolizer
+
+import (
+	"context"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/stackyard/stackyard/internal/bus"
+)
+
+// maxJoined bounds an entry that is made of several.
+const maxJoined = 512 << 10
+
+// logWriter joins the entries that come while one is on its way, so that they cost the bus one sync.
+// Encoded messages in a row decode as one.
+type logWriter struct {
+	// turn is held while an entry is published.
+	turn sync.Mutex
+	mu   sync.Mutex
+	open *joinedEntry
+}
+
+type joinedEntry struct {
+	data []byte
+	done chan struct{}
+	err  error
+}
+
+func (w *logWriter) write(ctx context.Context, conn *bus.Conn, p bus.Partition, entry []byte) error {
+	w.mu.Lock()
+	e := w.open
+	if e != nil && len(e.data)+len(entry) <= maxJoined {
+		e.data = append(e.data, entry...)
+		w.mu.Unlock()
+		<-e.done
+		return e.err
+	}
+	e = &joinedEntry{data: entry, done: make(chan struct{})}
+	w.open = e
+	w.mu.Unlock()
+
+	defer close(e.done)
+	w.turn.Lock()
+	defer w.turn.Unlock()
+	w.mu.Lock()
+	if w.open == e {
+		w.open = nil
+	}
+	w.mu.Unlock()
+	_, e.err = conn.PublishMsg(ctx, &nats.Msg{Subject: p.LogSubject(), Data: e.data})
+	return e.err
+}

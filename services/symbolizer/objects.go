@@ -1,0 +1,115 @@
+package symbolizer
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/symfile"
+	"github.com/stackyard/stackyard/internal/upload"
+)
+
+// Files are written and read here in the format of NATS's object store, not by its client.
+// With that, two replicas that put one name would both succeed, and leak chunks, and a
+// reader whose server dies would wait for as long as the largest file may take.
+
+// transferTimeout is the longest that storing a file may take. Chunks that have no file by then are leftovers.
+const transferTimeout = time.Hour
+
+func chunkSubject(nuid string) string { return bus.FilePrefix + "C." + nuid }
+
+func infoSubject(name string) string {
+	return bus.FilePrefix + "M." + base64.URLEncoding.EncodeToString([]byte(name))
+}
+
+// put stores a file, unless another replica does so first.
+func (s *fileStore) put(ctx context.Context, shownPath string, obtain func() (symfile.File, error)) error {
+	file, err := obtain()
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(file.Path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	info := &jetstream.ObjectInfo{
+		Bucket: bus.FileBucket, NUID: rand.Text(),
+		ObjectMeta: jetstream.ObjectMeta{Name: file.String(), Description: shownPath[:min(len(shownPath), 1024)], Opts: &jetstream.ObjectMetaOptions{ChunkSize: upload.ChunkSize}},
+	}
+	if err := s.putChunks(ctx, info, f); errors.Is(err, bus.ErrFull) {
+		return errors.Join(errors.New("the store of files is full"), s.purge(ctx, chunkSubject(info.NUID)))
+	} else if err != nil {
+		return errors.Join(err, s.purge(ctx, chunkSubject(info.NUID)))
+	}
+	encoded, err := json.Marshal(info)
+	if err != nil {
+		return err
+	}
+	if _, err = s.Bus.PublishMsg(ctx, &nats.Msg{Subject: infoSubject(info.Name), Data: encoded}, jetstream.WithExpectLastSequencePerSubject(0)); !errors.Is(err, bus.ErrOvertaken) {
+		return err
+	}
+	// The other writer may be this one, whose message was sent twice.
+	winner, err := s.objects.GetInfo(ctx, info.Name)
+	if err != nil || winner.NUID == info.NUID {
+		return err
+	}
+	return s.purge(ctx, chunkSubject(info.NUID))
+}
+
+// putChunks publishes each on condition that the one before is the last, so that none is there twice.
+func (s *fileStore) putChunks(ctx context.Context, info *jetstream.ObjectInfo, r io.Reader) error {
+	digest := sha256.New()
+	for chunk, last := make([]byte, upload.ChunkSize), uint64(0); ; {
+		n, err := io.ReadFull(io.TeeReader(r, digest), chunk)
+		if errors.Is(err, io.EOF) {
+			info.Digest = jetstream.GetObjectDigestValue(digest)
+			return nil
+		} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return err
+		}
+		if last, err = s.Bus.PublishMsg(ctx, &nats.Msg{Subject: chunkSubject(info.NUID), Data: chunk[:n]}, jetstream.WithExpectLastSequencePerSubject(last)); err != nil {
+			return err
+		}
+		info.Size, info.Chunks = info.Size+uint64(n), info.Chunks+1
+	}
+}
+
+func (s *fileStore) purge(ctx context.Context, subject string) error {
+	return s.stream.Purge(context.WithoutCancel(ctx), jetstream.WithPurgeSubject(subject))
+}
+
+func (s *fileStore) get(ctx context.Context, name symfile.Name, w io.Writer) error {
+	info, err := s.objects.GetInfo(ctx, name.String())
+	if err != nil {
+		return err
+	}
+	digest := sha256.New()
+	for i, last := uint32(0), uint64(0); i < info.Chunks; i++ {
+		msg, err := s.stream.GetMsg(ctx, last+1, jetstream.WithGetMsgSubject(chunkSubject(info.NUID)))
+		if err != nil {
+			return err
+		}
+		if _, err := io.MultiWriter(w, digest).Write(msg.Data); err != nil {
+			return err
+		}
+		last = msg.Sequence
+	}
+	if jetstream.GetObjectDigestValue(digest) != info.Digest {
+		return fmt.Errorf("the stored file %s is damaged", name)
+	}
+	return nil
+}

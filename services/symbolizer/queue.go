@@ -1,0 +1,182 @@
+package symbolizer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/monitor"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+)
+
+const (
+	// maxInFlight bounds the messages that are worked on, or wait for an index.
+	maxInFlight = 64
+	// ackWait is how soon the messages of a replica that has died go to another.
+	ackWait = 6 * time.Second
+	// How soon a message comes again if its index is being built, or if the bus failed.
+	busyDelay    = 200 * time.Millisecond
+	failureDelay = time.Second
+	// failurePatience is how long a crash waits for files that cannot be read, before it goes on without them.
+	failurePatience = 2 * time.Second
+	// drainTime is how long a fleet's replica that is told to stop may go on with what it has taken.
+	drainTime = 10 * time.Second
+)
+
+// consume works on the queue until ctx ends. A fleet's replica outlasts the failures of its bus.
+func (s *service) consume(ctx context.Context) error {
+	working, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer func() {
+		if s.Bus.Fleet {
+			time.AfterFunc(drainTime, stop)
+		} else {
+			stop()
+		}
+	}()
+	for slots := make(chan struct{}, maxInFlight); ; {
+		err := s.pull(ctx, func(msg jetstream.Msg) {
+			select {
+			case slots <- struct{}{}:
+				workers.Go(func() {
+					s.handle(working, msg)
+					<-slots
+				})
+			case <-ctx.Done():
+				_ = msg.Nak() // else it comes again after ackWait
+			}
+		})
+		if ctx.Err() != nil || !s.Bus.Fleet {
+			return err
+		}
+		if s.Health.Set(monitor.Startup, err) {
+			s.Log.Warn("waiting for the queue", "error", err)
+		}
+		_ = bus.Sleep(ctx, busyDelay) // the next round sees that ctx has ended
+	}
+}
+
+func (s *service) pull(ctx context.Context, take func(jetstream.Msg)) error {
+	consumer, err := s.Bus.JS.CreateOrUpdateConsumer(ctx, bus.CrashStream, jetstream.ConsumerConfig{
+		Durable: "symbolizer", AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait,
+		// Messages that wait aside for an index must not hold back the others.
+		MaxAckPending: -1,
+		// The queue keeps all that is unacknowledged. A consumer that dies with an
+		// embedded server has that delivered again at once, not after ackWait.
+		MemoryStorage: true,
+	})
+	if err != nil {
+		return err
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(maxInFlight), jetstream.PullExpiry(bus.PullPeriod), jetstream.PullHeartbeat(bus.HeartbeatPeriod))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	for s.Health.Set(monitor.Startup, nil); ; {
+		msg, err := messages.Next(jetstream.NextContext(ctx))
+		if err == nil {
+			take(msg)
+		} else if !errors.Is(err, jetstream.ErrNoHeartbeat) || s.Bus.Fleet {
+			return err
+		}
+	}
+}
+
+// handle ignores the errors of acknowledging: the message then comes again, and counts once.
+func (s *service) handle(ctx context.Context, msg jetstream.Msg) {
+	working, done := context.WithCancel(ctx)
+	defer done()
+	go func() {
+		for bus.Sleep(working, ackWait/3) == nil {
+			_ = msg.InProgress()
+		}
+	}()
+	switch err := s.process(ctx, msg); {
+	case err == nil:
+		_ = msg.Ack()
+	case errors.Is(err, errBusy):
+		_ = msg.NakWithDelay(busyDelay)
+	case ctx.Err() == nil:
+		s.warning.Do(func() { s.Log.Warn("crashes wait to be symbolized again", "error", err) })
+		_ = msg.NakWithDelay(failureDelay)
+	}
+}
+
+func occurrencesIn(msg jetstream.Msg) ([]*events.Occurrence, error) {
+	if strings.HasPrefix(msg.Subject(), events.OccurrencePrefix) {
+		published := &events.Occurrence{}
+		err := proto.Unmarshal(msg.Data(), published)
+		locate(published)
+		return []*events.Occurrence{published}, err
+	}
+	batch := &wire.CrashBatch{}
+	err := proto.Unmarshal(msg.Data(), batch)
+	return batch.GetOccurrences(), err
+}
+
+func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return err
+	}
+	queueSeconds.Set(max(0, time.Since(meta.Timestamp).Seconds()))
+	queueMessages.Set(float64(meta.NumPending))
+	job := job{revision: strings.HasPrefix(msg.Subject(), bus.RevisionPrefix), overdue: time.Since(meta.Timestamp) > failurePatience && meta.NumDelivered > 1}
+	occurrences, flaw := occurrencesIn(msg)
+	if flaw != nil {
+		occurrences, flaw = []*events.Occurrence{{}}, fmt.Errorf("it cannot be decoded: %w", flaw)
+	}
+	results := map[bus.Partition][]*wire.Symbolized{}
+	for _, o := range occurrences {
+		// An empty result has the reporter count the loss, where users look.
+		result := &wire.Symbolized{}
+		if err := wire.Check(o); err != nil {
+			flaw = cmp.Or(flaw, err)
+		} else if result, err = s.symbolize(ctx, o, job); err != nil {
+			return err
+		}
+		p := s.Bus.PartitionOf(o.GetOrigin().GetService())
+		results[p] = append(results[p], result)
+	}
+	for p, all := range results {
+		for _, some := range wire.Batches(all) {
+			if err := s.logs[p].write(ctx, s.Bus, p, wire.Marshal(&wire.LogEntry{Occurrences: some})); errors.Is(err, nats.ErrMaxPayload) {
+				flaw = cmp.Or(flaw, errors.New("it is too large for the reporter's log"))
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	if symbolized.Add(float64(len(occurrences))); flaw != nil {
+		return s.setAside(ctx, msg, flaw)
+	}
+	return nil
+}
+
+// setAside keeps the whole message. Its sound occurrences have gone on, and count once if it is replayed.
+func (s *service) setAside(ctx context.Context, msg jetstream.Msg, flaw error) error {
+	subject, letter := bus.DeadLetter(msg.Subject(), msg.Data(), flaw.Error())
+	switch _, err := s.Bus.Publish(ctx, subject, letter); {
+	case errors.Is(err, bus.ErrFull):
+		s.Log.Warn("an occurrence is dropped, as the stream of dead letters is full", "subject", msg.Subject(), "error", flaw)
+	case err != nil:
+		return err
+	default:
+		s.Log.Warn("an occurrence is set aside as a dead letter", "subject", msg.Subject(), "error", flaw)
+	}
+	rejected.Inc()
+	return nil
+}
