@@ -37,6 +37,7 @@ var causes = map[events.Cause]string{
 	events.Cause_CAUSE_PANIC:                 "panic",
 	events.Cause_CAUSE_FATAL_ERROR:           "fatal error",
 	events.Cause_CAUSE_STILL_RUNNING:         "core of a running process",
+	events.Cause_CAUSE_OUT_OF_MEMORY:         "OOM kill",
 }
 
 // explanations say what a cause's name leaves open.
@@ -44,6 +45,7 @@ var explanations = map[events.Cause]string{
 	events.Cause_CAUSE_GENERAL_PROTECTION: "The processor gives no address: it is a non-canonical pointer, a misaligned vector access or a privileged instruction.",
 	events.Cause_CAUSE_UNBACKED_PAGE:      "The page is mapped but has nothing behind it: its file is shorter than the mapping, or its disk is full or failing.",
 	events.Cause_CAUSE_HEAP_CORRUPTION:    "The allocator noticed it here. The damage may have been done earlier.",
+	events.Cause_CAUSE_OUT_OF_MEMORY:      "Memory ran out, and the kernel chose this process. It records no stack.",
 }
 
 const unknownOrigin = " of unknown origin"
@@ -79,6 +81,9 @@ func Title(o *events.Occurrence, culprits ...string) string {
 	case 0:
 		return title
 	case 1:
+		if o.GetCause() == events.Cause_CAUSE_OUT_OF_MEMORY {
+			return title + " of " + culprits[0]
+		}
 		if lacksCaller(o) && len(wire.FaultingFrames(o)) > 1 {
 			return title + " below " + culprits[0]
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -19,27 +18,26 @@ const SystemDebugDir = "/usr/lib/debug"
 type Disk struct {
 	// DebugDirs are searched by build ID, before SystemDebugDir.
 	DebugDirs []string
+	// Root, if set, is where all paths lie.
+	Root Root
 	// Refused describes each file that lay in the right place but was the wrong one.
 	Refused []string
 }
 
 // Describe identifies the file at path.
 func Describe(path string) (File, error) {
-	return inspect(path, Identify)
+	return inspect(File{Path: path}, Identify)
 }
 
-func inspect(path string, identify func(*elffile.File) (Name, error)) (File, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return File{}, err
-	}
-	f, err := elffile.Open(path)
+func inspect(file File, identify func(*elffile.File) (Name, error)) (File, error) {
+	f, info, err := file.parse()
 	if err != nil {
 		return File{}, err
 	}
 	defer f.Close()
-	name, err := identify(f)
-	return File{Name: name, Path: path, Stamp: fmt.Sprint(info.Size(), info.ModTime().UnixNano())}, err
+	file.Name, err = identify(f)
+	file.Stamp = fmt.Sprint(info.Size(), info.ModTime().UnixNano())
+	return file, err
 }
 
 // Find is a Source.
@@ -52,7 +50,7 @@ func (d *Disk) Find(w Want) []File {
 	}
 	var files []File
 	for _, path := range slices.Compact(paths) {
-		f, err := inspect(path, w.accept)
+		f, err := inspect(File{Path: path, Root: d.Root}, w.accept)
 		if err == nil {
 			files = append(files, f)
 		} else if refusal := fmt.Sprintf("%s is not used: %v", path, err); !errors.Is(err, fs.ErrNotExist) && !slices.Contains(d.Refused, refusal) {

@@ -7,8 +7,11 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/stackyard/stackyard/internal/dwarf"
 	"github.com/stackyard/stackyard/internal/elffile"
@@ -75,6 +78,45 @@ type File struct {
 	Path string
 	// Stamp tells apart versions of a file that can change. It is empty for a stored one.
 	Stamp string
+	// Root is what Path lies in, or nil for this process's own file system.
+	Root Root
+}
+
+// Root is another file system, such as a container's. No path leads out of it.
+type Root interface {
+	Open(path string) (*os.File, error)
+	// Resolve follows the links in a path.
+	Resolve(path string) (string, error)
+}
+
+// Open opens the file for reading.
+func (f *File) Open() (*os.File, error) {
+	if f.Root != nil {
+		return f.Root.Open(f.Path)
+	}
+	// A FIFO would wait for its writer.
+	return os.OpenFile(f.Path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+func (f *File) parse() (*elffile.File, os.FileInfo, error) {
+	handle, err := f.Open()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer handle.Close()
+	info, err := handle.Stat()
+	if err != nil {
+		return nil, nil, err
+	}
+	parsed, err := elffile.Map(handle)
+	return parsed, info, err
+}
+
+func (f *File) resolve() (string, error) {
+	if f.Root != nil {
+		return f.Root.Resolve(f.Path)
+	}
+	return filepath.EvalSymlinks(f.Path)
 }
 
 // ErrNoSymbols says that an ELF file is of no use for naming addresses.

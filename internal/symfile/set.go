@@ -71,7 +71,7 @@ func Gather(id elffile.ID, binaryPath string, source Source, known ...File) *Set
 	}
 	if s.Debug != nil {
 		s.Rank += 1 + slices.Index(Contents, debug.Content)
-		s.followAltLink(debug.Path)
+		s.followAltLink(debug)
 		s.followSkeletons(cmp.Or(binaryPath, debug.Path), debug.Path)
 	}
 	return s
@@ -92,7 +92,7 @@ func (s *Set) open(f *File) *elffile.File {
 	if f == nil {
 		return nil
 	}
-	file, err := elffile.Open(f.Path)
+	file, _, err := f.parse()
 	if err != nil {
 		s.Problems = append(s.Problems, fmt.Sprintf("%s: %v", f.Path, err))
 		return nil
@@ -132,15 +132,15 @@ func (s *Set) followDebugLink(binaryPath string) []File {
 	return files
 }
 
-func (s *Set) followAltLink(debugPath string) {
+func (s *Set) followAltLink(debug *File) {
 	path, id := s.Debug.AltLink()
 	if id == "" {
 		return
 	}
-	if resolved, err := filepath.EvalSymlinks(debugPath); err == nil && !filepath.IsAbs(path) {
+	if resolved, err := debug.resolve(); err == nil && !filepath.IsAbs(path) {
 		path = filepath.Join(filepath.Dir(resolved), path)
 	}
-	s.Alt = s.need(Want{ID: id, Paths: []string{path, filepath.Join(filepath.Dir(debugPath), filepath.Base(path))}})
+	s.Alt = s.need(Want{ID: id, Paths: []string{path, filepath.Join(filepath.Dir(debug.Path), filepath.Base(path))}})
 	if s.Alt != nil {
 		s.Rank++
 	}

@@ -45,10 +45,11 @@ func FaultingFrames(o *events.Occurrence) []*events.Frame {
 	return o.GetStacks()[0].GetFrames()
 }
 
-// A finding and a tool that more than one package treats apart.
+// A finding and the tools that more than one package treats apart.
 const (
 	LockOrder = "lock-order-inversion"
 	Backtrace = "backtrace_symbols"
+	LLVM      = "LLVM"
 )
 
 // IsMerelyPrinted reports whether all that is known is that a program printed its stack, outside any signal handler.
@@ -109,7 +110,17 @@ func Fingerprint(o *events.Occurrence) string {
 	return Digest(parts...)
 }
 
-// Wholeness compares two readings of one failure. It grows with the frames, and with those that have their module.
+// The ranks of a death's witnesses, above any number of frames.
+const (
+	// stackRank is a stack that was printed by a signal handler, or that breaks off.
+	stackRank = (1 + iota) << 24
+	wholeCoreRank
+	// reasonRank is a sanitizer's report or a panic. Its core shows only the abort that followed.
+	reasonRank
+)
+
+// Wholeness compares two readings of one failure: by what they were read from, then
+// by their frames, and by those that have their module. A kernel's line is the least.
 func Wholeness(o *events.Occurrence) (n uint32) {
 	for _, stack := range KeyStacks(o) {
 		for _, f := range stack.GetFrames() {
@@ -118,7 +129,15 @@ func Wholeness(o *events.Occurrence) (n uint32) {
 			}
 		}
 	}
-	return n
+	switch tool := o.GetTool(); {
+	case n == 0, o.GetSource() == events.Source_SOURCE_KERNEL_LOG:
+		return n
+	case o.GetSource() == events.Source_SOURCE_TEXT && tool != Backtrace && tool != LLVM:
+		return n + reasonRank
+	case o.GetStacks()[0].GetEnd() == events.StackEnd_STACK_END_ROOT && o.GetSource() == events.Source_SOURCE_CORE:
+		return n + wholeCoreRank
+	}
+	return n + stackRank
 }
 
 // Taken returns when an occurrence was taken in, from which its ID is remembered.

@@ -187,6 +187,8 @@ const (
 	Cause_CAUSE_FATAL_ERROR Cause = 26
 	// No failure: the core was taken of a process that ran on.
 	Cause_CAUSE_STILL_RUNNING Cause = 27
+	// The kernel's OOM killer ended it. There is no stack.
+	Cause_CAUSE_OUT_OF_MEMORY Cause = 28
 )
 
 // Enum value maps for Cause.
@@ -220,6 +222,7 @@ var (
 		25: "CAUSE_PANIC",
 		26: "CAUSE_FATAL_ERROR",
 		27: "CAUSE_STILL_RUNNING",
+		28: "CAUSE_OUT_OF_MEMORY",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED":           0,
@@ -250,6 +253,7 @@ var (
 		"CAUSE_PANIC":                 25,
 		"CAUSE_FATAL_ERROR":           26,
 		"CAUSE_STILL_RUNNING":         27,
+		"CAUSE_OUT_OF_MEMORY":         28,
 	}
 )
 
@@ -2127,7 +2131,7 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"KIND_CRASH\x10\x01\x12\r\n" +
 	"\tKIND_RACE\x10\x02\x12\x12\n" +
 	"\x0eKIND_SANITIZER\x10\x03\x12\x10\n" +
-	"\fKIND_PROFILE\x10\x04*\xd1\x05\n" +
+	"\fKIND_PROFILE\x10\x04*\xea\x05\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16CAUSE_NULL_DEREFERENCE\x10\x01\x12\x13\n" +
@@ -2158,7 +2162,8 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x17CAUSE_PURE_VIRTUAL_CALL\x10\x18\x12\x0f\n" +
 	"\vCAUSE_PANIC\x10\x19\x12\x15\n" +
 	"\x11CAUSE_FATAL_ERROR\x10\x1a\x12\x17\n" +
-	"\x13CAUSE_STILL_RUNNING\x10\x1b*{\n" +
+	"\x13CAUSE_STILL_RUNNING\x10\x1b\x12\x17\n" +
+	"\x13CAUSE_OUT_OF_MEMORY\x10\x1c*{\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_ACCESS\x10\x01\x12\x13\n" +

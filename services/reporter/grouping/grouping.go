@@ -138,6 +138,8 @@ func classOf(o *events.Occurrence, frames []frame) string {
 		return signals.Name(o.GetSignal().GetNumber())
 	case o.GetCause() == events.Cause_CAUSE_STACK_OVERFLOW:
 		return "stack overflow"
+	case o.GetCause() == events.Cause_CAUSE_OUT_OF_MEMORY:
+		return "out of memory"
 	}
 	switch runtime := leadingRuntime(frames); syscall.Signal(o.GetSignal().GetNumber()) {
 	case syscall.SIGSEGV, syscall.SIGBUS:

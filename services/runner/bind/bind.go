@@ -30,6 +30,8 @@ type Binder struct {
 	// are zero if the paths in a report are not to be opened.
 	Dir     string
 	Written time.Time
+	// Root, if set, is the only file system in which paths are opened.
+	Root *objfile.Root
 
 	opened map[string]*objfile.File
 }

@@ -119,7 +119,7 @@ func (b *Binder) open(path string) *objfile.File {
 		if b.opened == nil {
 			b.opened = map[string]*objfile.File{}
 		}
-		f, _ = objfile.Open(path) // most places have nothing
+		f, _ = objfile.OpenIn(b.Root, path) // most places have nothing
 		b.opened[path] = f
 	}
 	return f

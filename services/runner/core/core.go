@@ -23,6 +23,8 @@ import (
 	"github.com/stackyard/stackyard/internal/render"
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/objfile"
+	"github.com/stackyard/stackyard/services/runner/procfs"
 	"github.com/stackyard/stackyard/services/runner/snapshot"
 )
 
@@ -46,6 +48,15 @@ type Input struct {
 	// Binaries are tried first, then the paths in the core, and then their base names in Dir.
 	Binaries []string
 	Dir      string
+	// RootOf, if set, says which file system the paths in the core belong to. No other is read then.
+	RootOf func(Identity) *objfile.Root
+}
+
+// Identity is what a core says of which process it is.
+type Identity struct {
+	// OwnPID is the process's ID in its own PID namespace.
+	OwnPID procfs.ID
+	Exec   procfs.Exec
 }
 
 // Dump is what a core holds.
@@ -55,6 +66,8 @@ type Dump struct {
 	Key string
 	// Program is the name by which the program was started.
 	Program string
+	// CutShort says that the core lacks its end.
+	CutShort bool
 }
 
 // Read unwinds all threads. The caller closes the dump.
@@ -80,10 +93,14 @@ func Read(in Input) (*Dump, error) {
 	if err := source.failure(); err != nil {
 		return nil, err
 	}
-	p := newProcess(source, segments, n, in)
+	var root *objfile.Root
+	if in.RootOf != nil {
+		root = cmp.Or(in.RootOf(Identity{procfs.ID(n.pid), n.exec}), objfile.NoRoot)
+	}
+	p := newProcess(source, segments, n, in, root)
 	defer p.close()
-	d := &Dump{Snapshot: unwindAll(p, n), Key: n.key, Program: p.program(n)}
-	if size < whole {
+	d := &Dump{Snapshot: unwindAll(p, n), Key: n.key, Program: p.program(n), CutShort: size < whole}
+	if d.CutShort {
 		d.Note("the core is cut short, at %s of %s, so its stacks may be too; check ulimit -c, or ProcessSizeMax for systemd-coredump", render.Size(uint64(size)), render.Size(uint64(whole)))
 	}
 	if len(n.files) == 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/procfs"
 	"github.com/stackyard/stackyard/services/runner/snapshot"
 )
 
@@ -49,6 +50,7 @@ type notes struct {
 	// Of the arguments, nothing but the program's name is kept.
 	name, firstArgument string
 	auxv                map[uint64]uint64
+	exec                procfs.Exec
 	files               []snapshot.Mapping
 	key                 string
 	byGDB               bool
@@ -112,6 +114,7 @@ func (n *notes) add(kind uint32, value []byte) {
 			n.firstArgument, _, _ = strings.Cut(strings.ReplaceAll(string(value[argumentsAt:]), "\x00", " "), " ")
 		}
 	case ntAuxv:
+		n.exec = procfs.ExecOf(value)
 		for r.Len() >= 16 && len(n.auxv) < 256 {
 			key := r.U64()
 			n.auxv[key] = r.U64()

@@ -27,6 +27,7 @@ type process struct {
 	segments []elf.Prog64
 	mappings []snapshot.Mapping
 	binaries map[string]*binaryFile
+	root     *objfile.Root
 }
 
 // binaryFile is what is known of one of the core's paths.
@@ -38,8 +39,8 @@ type binaryFile struct {
 	loads  []elffile.Prog
 }
 
-func newProcess(source source, segments []elf.Prog64, n *notes, in Input) *process {
-	p := &process{source: source, segments: segments, binaries: map[string]*binaryFile{}}
+func newProcess(source source, segments []elf.Prog64, n *notes, in Input, root *objfile.Root) *process {
+	p := &process{source: source, segments: segments, binaries: map[string]*binaryFile{}, root: root}
 	inFiles, biases := map[addr.Runtime]bool{}, map[string]addr.Bias{}
 	// A program may have mapped any parts of a library besides, as libbacktrace does.
 	starts := map[string][]addr.Runtime{}
@@ -55,7 +56,7 @@ func newProcess(source source, segments []elf.Prog64, n *notes, in Input) *proce
 			b = &binaryFile{inode: 1<<63 + uint64(len(p.binaries))}
 			p.binaries[m.Path] = b
 			if at := starts[m.Path]; len(at) > 0 {
-				b.find(m.Path, p.header(at), in)
+				b.find(m.Path, p.header(at), in, root)
 			}
 		}
 		load := b.loadAt(biases[m.Path].ELF(m.Start), m.Offset)
@@ -115,26 +116,30 @@ func (b *binaryFile) loadAt(at addr.ELF, offset addr.Offset) *elffile.Prog {
 }
 
 // find looks for the file whose first page the core holds.
-func (b *binaryFile) find(path string, header []byte, in Input) {
+func (b *binaryFile) find(path string, header []byte, in Input, root *objfile.Root) {
 	dumped, err := elffile.Parse(header)
 	if err != nil && len(header) > 0 {
 		return // it is no binary
 	}
+	missing, advice := "%s is not on this machine, so stacks may end there; give it with --binary", ". Give the file that ran with --binary"
+	if root != nil {
+		missing, advice = "%s cannot be read through its process's root, so stacks may end there", ""
+	}
 	if dumped != nil {
-		b.loads, b.remark = dumped.Loads(), fmt.Sprintf("%s is not on this machine, so stacks may end there; give it with --binary", path)
+		b.loads, b.remark = dumped.Loads(), fmt.Sprintf(missing, path)
 	}
 	for i, candidate := range append(slices.Clip(in.Binaries), path, filepath.Join(in.Dir, filepath.Base(path))) {
 		meant := i >= len(in.Binaries) || filepath.Base(candidate) == filepath.Base(path)
 		if dumped == nil && !meant {
 			continue
 		}
-		handle, err := objfile.OpenRegular(candidate)
+		handle, err := root.Open(candidate)
 		if err != nil {
 			continue
 		}
 		if loads, mismatch := compare(handle, dumped); mismatch != "" {
 			if handle.Close(); meant && dumped != nil {
-				b.remark = fmt.Sprintf("%s is not used, so stacks may end there: %s. Give the file that ran with --binary", candidate, mismatch)
+				b.remark = fmt.Sprintf("%s is not used, so stacks may end there: %s%s", candidate, mismatch, advice)
 			}
 		} else if info, err := handle.Stat(); err == nil {
 			b.handle, b.inode, b.loads, b.remark = handle, info.Sys().(*syscall.Stat_t).Ino, loads, ""
@@ -181,6 +186,8 @@ func (p *process) close() {
 }
 
 func (p *process) Mappings() []snapshot.Mapping { return p.mappings }
+
+func (p *process) Root() *objfile.Root { return p.root }
 
 func (p *process) mappingAt(at addr.Runtime) *snapshot.Mapping {
 	if i := sort.Search(len(p.mappings), func(i int) bool { return p.mappings[i].Start > at }) - 1; i >= 0 && at < p.mappings[i].End {
@@ -235,7 +242,7 @@ func (p *process) ReadMemory(at addr.Runtime, into []byte) (total int) {
 func (p *process) Candidates(m *snapshot.Mapping) iter.Seq[*os.File] {
 	return func(yield func(*os.File) bool) {
 		if b := p.binaries[m.Path]; b != nil && b.handle != nil {
-			if f, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", b.handle.Fd())); err == nil {
+			if f, err := os.Open(objfile.PathOf(b.handle)); err == nil {
 				yield(f)
 			}
 		}

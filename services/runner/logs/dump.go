@@ -97,7 +97,7 @@ func beginLLVM(s start) (parser, int) {
 	if at == nil {
 		return nil, 0
 	}
-	p := &llvmDump{newDump(s, "LLVM", Dump)}
+	p := &llvmDump{newDump(s, wire.LLVM, Dump)}
 	p.take(line{text: s.text[at[0]:]})
 	return p, at[0]
 }

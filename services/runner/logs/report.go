@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -40,7 +41,25 @@ type Report struct {
 	Mapping *Mapping
 	// Role says how the report stands to its process's end.
 	Role Role
+	// Place is the scanner's when the report began, and Nth tells apart the reports that began there.
+	// They are the same wherever the scan began, and however much of the report was read.
+	Place Place
+	Nth   [2]int
+	// First and Last are the times that a container's runtime gave those lines, or zero.
+	First, Last time.Time
 }
+
+// Place is a position in a log of several files.
+type Place struct {
+	File   FileID
+	Offset Offset
+}
+
+// FileID stands for a file's content, whatever its name is.
+type FileID uint64
+
+// Offset counts the bytes of a log's file, uncompressed.
+type Offset int64
 
 // SymbolOffset is a place in a module.
 type SymbolOffset struct {

@@ -86,10 +86,16 @@ type openReport struct {
 	size, quiet int
 	emitted     int
 	confirmed   bool
+	place       Place
+	nth         int
+	// first and last are the stamps of its records.
+	first, last string
 }
 
 // Scanner is an io.Writer that finds reports in what is written to it, in constant memory.
 type Scanner struct {
+	// Place is for the caller to set, before it writes each line.
+	Place Place
 	found func(*Report)
 
 	// partial is the line that the last write left unfinished, of which dropped bytes are gone.
@@ -103,6 +109,9 @@ type Scanner struct {
 	lines, free  uint64
 	open         []*openReport
 	begun, taken uint64
+	// begunThere counts the reports that began at lastPlace.
+	lastPlace  Place
+	begunThere int
 }
 
 // NewScanner returns one that calls found with each report, once that has ended.
@@ -177,7 +186,7 @@ func (s *Scanner) dispatch(r record, text string, formats formatSet) {
 	for _, o := range candidates {
 		l := o.prefix.strip(text)
 		if taken, last := o.take(l); taken {
-			s.taken, o.size, o.quiet = s.taken+1, o.size+len(l.text), 0
+			s.taken, o.size, o.quiet, o.last = s.taken+1, o.size+len(l.text), 0, r.stamp()
 			if s.confirm(o); last || o.size > maxReportSize {
 				s.close(o)
 			}
@@ -249,6 +258,10 @@ func (s *Scanner) begin(r record, text string, formats formatSet, previous parse
 		}
 		s.begun++ // which tells apart those that one record begins
 		*o = openReport{parser: p, stream: string(r.stream), prefix: newPrefix(text[:at]), digest: s.digest.Sum64() + s.begun, time: timeIn(text[:at], r.stamp())}
+		if s.begunThere++; s.lastPlace != s.Place {
+			s.lastPlace, s.begunThere = s.Place, 1
+		}
+		o.place, o.nth, o.first, o.last = s.Place, s.begunThere, r.stamp(), r.stamp()
 		// Lines that only look like a beginning may be many. The latest of them stands for all.
 		if i := slices.IndexFunc(s.open, func(other *openReport) bool {
 			return !other.isSure() && !p.isSure() && other.stream == o.stream && other.prefix.source == o.prefix.source
@@ -281,6 +294,7 @@ func (s *Scanner) emit(o *openReport, r *Report) {
 	if r.Key == "" {
 		r.Key = wire.Digest(strconv.FormatUint(o.digest, 16), strconv.Itoa(o.emitted), r.identity())
 	}
+	r.Place, r.Nth, r.First, r.Last = o.place, [2]int{o.nth, o.emitted}, timeIn(o.first), timeIn(o.last)
 	if o.emitted, o.size = o.emitted+1, 0; !o.time.IsZero() {
 		r.Time = timestamppb.New(o.time)
 	}
@@ -290,36 +304,4 @@ func (s *Scanner) emit(o *openReport, r *Report) {
 func (s *Scanner) close(o *openReport) {
 	s.open = slices.DeleteFunc(s.open, func(other *openReport) bool { return other == o })
 	o.finish()
-}
-
-// Begun counts the lines that may have begun a report.
-func (s *Scanner) Begun() uint64 { return s.begun }
-
-// Progress counts the lines that belonged to a report.
-func (s *Scanner) Progress() uint64 { return s.begun + s.taken }
-
-// InReport reports whether one has begun and not ended.
-func (s *Scanner) InReport() bool { return len(s.open) > 0 }
-
-// Pause ends the reports that have no last line, for a writer that has fallen silent.
-func (s *Scanner) Pause() {
-	for _, o := range slices.Clone(s.open) {
-		if !o.expectsMore() {
-			s.close(o)
-		}
-	}
-}
-
-// Flush ends the text.
-func (s *Scanner) Flush() {
-	if last := s.partial[max(0, len(s.partial)-maxKeptLine):]; len(last) > 0 {
-		s.partial, s.dropped = nil, 0
-		s.scanLine(last)
-	}
-	for _, r := range s.records.flush() {
-		s.scanRecord(r)
-	}
-	for len(s.open) > 0 {
-		s.close(s.open[0])
-	}
 }

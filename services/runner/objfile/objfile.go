@@ -31,6 +31,8 @@ type File struct {
 	// Path is where it ran from, which it may no longer be.
 	Path string
 	ELF  *elffile.File
+	// Root is where its debug files are looked for, or nil for this process's own file system.
+	Root *Root
 	// handle is nil if it is known only from memory.
 	handle *os.File
 
@@ -57,8 +59,11 @@ func OpenRegular(path string) (*os.File, error) {
 }
 
 // Open opens the file at path.
-func Open(path string) (*File, error) {
-	handle, err := OpenRegular(path)
+func Open(path string) (*File, error) { return OpenIn(nil, path) }
+
+// OpenIn is Open for a path in a root, which must stay open as long as the file.
+func OpenIn(root *Root, path string) (*File, error) {
+	handle, err := root.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +71,7 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	f.Root = root
 	return f, nil
 }
 
@@ -96,10 +102,8 @@ func (f *File) Reopen() (*os.File, error) {
 	if f.handle == nil {
 		return nil, nil
 	}
-	return os.Open(f.ownPath())
+	return os.Open(PathOf(f.handle))
 }
-
-func (f *File) ownPath() string { return fmt.Sprintf("/proc/self/fd/%d", f.handle.Fd()) }
 
 // ID is empty until Identify or Prepare.
 func (f *File) ID() elffile.ID { return f.name.ID }
@@ -134,13 +138,18 @@ func (f *File) Prepare() (problems []string) {
 		return f.problems
 	}
 	var known []symfile.File
-	if f.Identify(); f.handle != nil {
-		known = append(known, symfile.File{Name: f.name, Path: f.ownPath()})
+	if f.Identify(); f.handle != nil && f.Root != nil {
+		known = append(known, symfile.File{Name: f.name, Path: f.Path, Root: heldFile{f.handle}})
+	} else if f.handle != nil {
+		known = append(known, symfile.File{Name: f.name, Path: PathOf(f.handle)})
 	}
 	if f.IsWhole() && f.ELF.Damage != "" {
 		problems = append(problems, f.Path+" is "+f.ELF.Damage)
 	}
 	var disk symfile.Disk
+	if f.Root != nil {
+		disk.Root = f.Root
+	}
 	if f.files = symfile.Gather(f.name.ID, f.Path, disk.Find, known...); f.files.Debug != nil && f.files.Debug != f.files.Binary {
 		f.table.AddDebugFrame(f.files.Debug)
 	}
@@ -222,7 +231,7 @@ func (f *File) Uploads() []Upload {
 		if file.ID == f.ID() {
 			name = f.Name()
 		}
-		uploads = append(uploads, Upload{file.Name, f.ID(), name, func() (io.ReadCloser, error) { return os.Open(file.Path) }})
+		uploads = append(uploads, Upload{file.Name, f.ID(), name, func() (io.ReadCloser, error) { return file.Open() }})
 	}
 	return uploads
 }

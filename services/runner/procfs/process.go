@@ -89,6 +89,9 @@ func (p *Process) ReadMemory(at addr.Runtime, into []byte) int {
 	return n
 }
 
+// Root is this process's own, as the programs that are read alive are those that the user started.
+func (p *Process) Root() *objfile.Root { return nil }
+
 // Candidates offers the executable even if it was deleted. The same for a
 // library, through map_files, takes privileges.
 func (p *Process) Candidates(m *snapshot.Mapping) iter.Seq[*os.File] {

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/services/runner/objfile"
 )
@@ -32,8 +30,11 @@ type Status struct {
 }
 
 // Status reads it.
-func (t ID) Status() (s Status) {
-	text, _ := os.ReadFile(t.Path("status"))
+func (t ID) Status() Status { return ReadStatus(t.Path("status")) }
+
+// ReadStatus reads the file at a path.
+func ReadStatus(path string) (s Status) {
+	text, _ := os.ReadFile(path)
 	for line := range strings.Lines(string(text)) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), ":\t")
 		set, _ := strconv.ParseUint(value, 16, 64)
@@ -92,18 +93,12 @@ func (t ID) Executable() string {
 
 // OpenInRoot opens a regular file as the thread sees it. No link leads out of its root.
 func (t ID) OpenInRoot(path string) (*os.File, error) {
-	root, err := os.OpenFile(t.Path("root"), unix.O_PATH, 0)
+	root, err := objfile.OpenRoot(t.Path("root"))
 	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
-	fd, err := unix.Openat2(int(root.Fd()), path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
-	if err != nil {
-		return nil, &os.PathError{Op: "openat2", Path: path, Err: err}
-	}
-	found := os.NewFile(uintptr(fd), path)
-	defer found.Close()
-	return objfile.OpenRegular(fmt.Sprintf("/proc/self/fd/%d", fd))
+	return root.Open(path)
 }
 
 // Written returns how many bytes the thread has written, to whatever.

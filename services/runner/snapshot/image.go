@@ -14,6 +14,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/cfi"
+	"github.com/stackyard/stackyard/services/runner/objfile"
 )
 
 const (
@@ -48,6 +49,8 @@ type Process interface {
 	ReadMemory(at addr.Runtime, into []byte) int
 	// Candidates opens the files that a mapping may be of, the likeliest first.
 	Candidates(*Mapping) iter.Seq[*os.File]
+	// Root is where its debug files lie, or nil for this process's own file system.
+	Root() *objfile.Root
 }
 
 // image is a process's address space. It is an unwind.Space.

@@ -60,6 +60,7 @@ func (im *image) addModule(first *Mapping) {
 		return
 	}
 	m := &module{Loaded: objfile.Loaded{File: openFile(im.process, first, header)}, first: first}
+	m.Root = im.process.Root()
 	loads := m.ELF.Loads()
 	if len(loads) > 0 {
 		m.Bias = addr.Bias(uint64(first.Start) - uint64(loads[0].Addr) + uint64(loads[0].Offset))
