@@ -1,31 +1,49 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"maps"
+	"os"
+	"strconv"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/monitor"
 	"github.com/stackyard/stackyard/internal/render"
 	"github.com/stackyard/stackyard/internal/site"
+	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner"
+	"github.com/stackyard/stackyard/services/runner/agent"
+	"github.com/stackyard/stackyard/services/runner/pods"
 	"github.com/stackyard/stackyard/services/runner/snippets"
 )
 
 func serveRunnerCommand(o *options) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "runner", Short: "Sample the CPU time of processes, of cgroups or of the whole node; with --snippets, run snippets", Args: cobra.NoArgs,
-		Long: `Sample the CPU time of running processes, of cgroups, or with neither flag of the whole node.
+		Use: "runner", Short: "Watch a whole node for crashes and sample it; or sample processes or cgroups; or run snippets", Args: cobra.NoArgs,
+		Long: `With none of --pid, --cgroup and --snippets, this is the node agent. It reads the node's cores,
+its containers' logs and its kernel's log, and samples its CPU time. In a pod, the service is
+NAMESPACE/WORKLOAD/CONTAINER.
 
-The service defaults to each program's base name, and the release to its build ID.
-What a given process starts is sampled too, as part of its service.
+With --pid or --cgroup it only samples those. What a given process starts is sampled too, as part
+of its service. The service defaults to each program's base name, and the release to its build ID.
 
-With --snippets it samples nothing, and takes the jobs of "stackyard snippet" from the bus.`,
-		Example: "  stackyard serve runner --pid 4711\n  sudo stackyard serve runner --cgroup system.slice/nginx.service",
+With --snippets it only takes the jobs of "stackyard snippet" from the bus.`,
+		Example: "  sudo stackyard serve runner\n  stackyard serve runner --pid 4711\n  sudo stackyard serve runner --cgroup system.slice/nginx.service",
 	}
-	var targets runner.Targets
-	flags := cmd.Flags()
-	origin, hz := originFlags(flags, "file samples under"), rateFlag(flags, "hz", "samples", 19)
+	flags, targets := cmd.Flags(), runner.Targets{Rates: runner.Rates{Hz: defaultNodeHz}}
+	m, node, origin := memberFlags(flags), nodeFlags(flags), originFlags(flags, "file what it finds under")
+	flags.StringVar(&origin.Node, "node", "", "the node's `name` (default the host name)")
+	flags.Func("hz", fmt.Sprintf("take so `many` samples for each busy second of a thread; for the node agent, 0 is none (default %d)", defaultNodeHz), func(text string) (err error) {
+		if targets.Hz, err = strconv.Atoi(text); err != nil || targets.Hz < 0 || targets.Hz > maxRate {
+			return fmt.Errorf("want a whole number from 0 to %d", maxRate)
+		}
+		return nil
+	})
 	branches, bursts := flags.Bool("branches", false, "also record the taken branches of the given processes or cgroups, for \"stackyard bolt\""), rateFlag(flags, "bursts", "branch stacks", defaultBursts)
 	flags.StringArrayVar(&targets.BranchServices, "branches-of", nil, "record the branches of the services that match this `pattern`, and of no others; may be repeated")
 	flags.IntSliceVar(&targets.PIDs, "pid", nil, "sample the process with this `ID`; may be repeated")
@@ -38,32 +56,85 @@ With --snippets it samples nothing, and takes the jobs of "stackyard snippet" fr
 		if err != nil {
 			return err
 		}
-		switch targets.Hz = *hz; {
+		host, _ := os.Hostname() // a node may be nameless
+		origin.Node = cmp.Or(origin.Node, host)
+		m.node = origin.Node
+		given := len(targets.PIDs)+len(targets.Cgroups) > 0
+		if err := checkNodeFlags(flags, origin, !given && !*takesSnippets); err != nil {
+			return err
+		}
+		switch {
 		case *takesSnippets:
-			return untilStopped(cmd, func(ctx context.Context) error { return serveSnippets(ctx, s, int(*sandboxes)) })
-		case len(targets.BranchServices) > 0, *branches && len(targets.PIDs)+len(targets.Cgroups) > 0:
+			m.health.Set(monitor.Startup, errStarting)
+			return m.run(cmd, s, "snippets", func(ctx context.Context) error { return serveSnippets(ctx, s, int(*sandboxes), &m.health) })
+		case given && targets.Hz == 0:
+			return usageError("--pid and --cgroup need an --hz of 1 or more")
+		case len(targets.BranchServices) > 0, *branches && given:
 			targets.Bursts = *bursts
 		case *branches:
 			return usageError("recording branches stops threads for a moment, so on a whole node each service must opt in: give --branches-of SERVICE")
 		case flags.Changed("bursts"):
 			return usageError("--bursts needs --branches or --branches-of")
 		}
-		return untilStopped(cmd, func(ctx context.Context) error {
-			return runner.Serve(ctx, runner.Config{Origin: origin, Site: s, Log: s.Log, Sampled: o.showSampled, Branched: o.showBranches}, targets)
+		status := &agent.Status{}
+		m.describe = status.Describe
+		return m.run(cmd, s, "runner", func(ctx context.Context) error {
+			status.Log = s.Log
+			config := runner.Config{Origin: origin, Site: s, Log: s.Log, Status: status, Sampled: o.showSampled, Branched: o.showBranches}
+			if given {
+				return runner.Serve(ctx, config, targets)
+			}
+			return runner.ServeNode(ctx, config, *node, targets)
 		})
 	})
 	return cmd
 }
 
-func serveSnippets(ctx context.Context, s *site.Site, sandboxes int) error {
-	return s.Do(ctx, func(ctx context.Context, conn *bus.Conn) error {
+const defaultNodeHz = 19
+
+func nodeFlags(flags *pflag.FlagSet) *agent.Node {
+	node := &agent.Node{}
+	flags.StringVar(&node.HostRoot, "host-root", "/", "the `directory` below which the node's folders are seen")
+	flags.StringArrayVar(&node.CoreDirs, "core-dir", nil, "watch this `directory` for cores; may be repeated (default systemd-coredump's store, var/crash and that of core_pattern, below --host-root)")
+	flags.StringVar(&node.PodLogs, "pod-logs", "", "the kubelet's `directory` of logs (default var/log/pods below --host-root)")
+	flags.StringVar(&node.KernelLog, "kernel-log", "", "the kernel's log, or a `file` in its format (default dev/kmsg below --host-root)")
+	flags.BoolVar(&node.TakeCorePattern, "take-core-pattern", false, "have the kernel pipe all of the node's cores to the agent, until it exits")
+	return node
+}
+
+// checkNodeFlags also gives an agent's origin the label of its node.
+func checkNodeFlags(flags *pflag.FlagSet, origin *events.Origin, isAgent bool) error {
+	for _, name := range []string{"host-root", "core-dir", "pod-logs", "kernel-log", "take-core-pattern"} {
+		if flags.Changed(name) && !isAgent {
+			return usageError("--%s is for the node agent, which has none of --pid, --cgroup and --snippets", name)
+		}
+	}
+	fullest := &events.Origin{Node: origin.Node}
+	if isAgent {
+		origin.Labels["node"] = origin.Node
+		fullest.Labels = maps.Clone(origin.Labels)
+		pods.Name{Namespace: "n", Pod: "p", Container: "c"}.Apply(fullest)
+	}
+	if err := fullest.Check(); err != nil {
+		return usageError("with the node's name and a pod's labels: %w", err)
+	}
+	return nil
+}
+
+func serveSnippets(ctx context.Context, s *site.Site, sandboxes int, health *monitor.Health) error {
+	job := func(ctx context.Context, conn *bus.Conn) error {
 		worker, err := snippets.Start(ctx, snippets.Config{Bus: conn, Sandboxes: sandboxes, Log: s.Log})
 		if err != nil {
 			return err
 		}
 		defer worker.Stop()
+		health.Set(monitor.Startup, nil)
 		s.Log.Info("taking snippets on "+worker.Description.GetCpu(), "isolation", render.Isolation(worker.Description))
 		<-ctx.Done()
 		return ctx.Err()
-	})
+	}
+	if s.Embedded() {
+		return s.Do(ctx, job)
+	}
+	return s.Serve(ctx, nil, func(err error) { health.Set(monitor.Startup, err) }, job)
 }

@@ -8,13 +8,18 @@ import (
 	"testing"
 )
 
-// Core returns the kernel's core of a command that crashes. The test is skipped
-// where the machine sends cores elsewhere, as no test may change that.
-func Core(t testing.TB, command ...string) string {
+// NeedCores skips the test where the machine sends cores elsewhere than to the working directory, as no test may change that.
+func NeedCores(t testing.TB) {
 	t.Helper()
 	if pattern, _ := os.ReadFile("/proc/sys/kernel/core_pattern"); len(pattern) == 0 || strings.ContainsAny(string(pattern), "|/@") {
 		t.Skipf("needs a core_pattern that writes to the working directory, not %q", pattern)
 	}
+}
+
+// Core returns the kernel's core of a command that crashes.
+func Core(t testing.TB, command ...string) string {
+	t.Helper()
+	NeedCores(t)
 	cmd := exec.Command("sh", append([]string{"-c", `ulimit -c unlimited || exit 99; exec "$@"`, "sh"}, command...)...)
 	cmd.Dir = t.TempDir()
 	out, _ := cmd.CombinedOutput() // it is meant to fail

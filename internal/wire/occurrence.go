@@ -130,6 +130,8 @@ func Wholeness(o *events.Occurrence) (n uint32) {
 		}
 	}
 	switch tool := o.GetTool(); {
+	case n == 0 && o.GetPrintedSite() != nil:
+		return stackRank
 	case n == 0, o.GetSource() == events.Source_SOURCE_KERNEL_LOG:
 		return n
 	case o.GetSource() == events.Source_SOURCE_TEXT && tool != Backtrace && tool != LLVM:

@@ -14,8 +14,8 @@ import (
 var machines = sync.Pool{New: func() any { return &emulate.Machine{} }}
 
 // newBranchProfiler records branch stacks: the processor's, or else bursts that are emulated while stopper holds a thread.
-func newBranchProfiler(c *courier, bursts int, origin *events.Origin, services []string, stopper *trace.Stopper) (*profiler, error) {
-	p, err := newProfiler(c, sample.Config{Hz: bursts, Origin: origin, Branches: &sample.Branches{Services: services, Tick: stopper.Request}})
+func newBranchProfiler(c *courier, r *Rates, origin *events.Origin, stopper *trace.Stopper) (*profiler, error) {
+	p, err := newProfiler(c, sample.Config{Hz: r.Bursts, Origin: origin, Pods: r.pods, Branches: &sample.Branches{Services: r.BranchServices, Tick: stopper.Request}})
 	p.stopper, stopper.Visit = stopper, func(stop *trace.Stop) {
 		m := machines.Get().(*emulate.Machine)
 		defer machines.Put(m)
@@ -35,10 +35,12 @@ func (p *profiler) keepBranches(batch *wire.SampleBatch) {
 		p.log.Warn("branches are lost until they can be saved again", "error", err)
 	}
 	if p.dropped++; err != nil {
+		p.courier.Status.Lose("batches of branches that the spool could not take", 1, err)
 		return
 	}
 	p.dropped = 0
 	for _, s := range batch.GetBranches() {
+		p.courier.Status.Sampled("branches", s.Stacks)
 		if i := slices.IndexFunc(p.totals.Branches, func(b *events.BranchProfile) bool { return b.ModuleId == s.ModuleId }); i >= 0 {
 			p.totals.Branches[i].Samples += s.Stacks
 		} else if len(p.totals.Branches) < maxTotals {

@@ -77,9 +77,9 @@ func (c *courier) finish() {
 }
 
 // keepFiles must come before what needs them is taken.
-func (c *courier) keepFiles(files []objfile.Upload) (errs []error) {
+func (c *courier) keepFiles(service string, files []objfile.Upload) (errs []error) {
 	for _, f := range files {
-		if _, err := c.keep(func(p *place) error { return p.AddFile(f.Module, f.Name, f.BaseName, f.Open) }); err != nil {
+		if _, err := c.keep(func(p *place) error { return p.AddFile(service, f.Module, f.Name, f.BaseName, f.Open) }); err != nil {
 			errs = append(errs, fmt.Errorf("%s could not be kept for its symbols: %w", f.BaseName, err))
 		}
 	}
@@ -87,7 +87,7 @@ func (c *courier) keepFiles(files []objfile.Upload) (errs []error) {
 }
 
 func (c *courier) keepFilesOf(o *events.Occurrence, files []objfile.Upload) {
-	for _, err := range c.keepFiles(files) {
+	for _, err := range c.keepFiles(c.Origin.GetService(), files) {
 		o.Diagnostics = append(o.Diagnostics, err.Error())
 	}
 }
@@ -256,8 +256,11 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 	if c.sampling {
 		own = nil // so that all goes
 	}
+	var samplesWait error
 	if err := drain(ctx, c.Site, conn, own); errors.Is(err, spool.ErrFilesWait) {
 		c.Log.Warn(err.Error())
+	} else if errors.Is(err, spool.ErrSamplesWait) {
+		samplesWait = err
 	} else if err != nil {
 		return err
 	}
@@ -278,7 +281,7 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 		c.told()
 		slow.Reset(slowReport)
 	}
-	return nil
+	return samplesWait
 }
 
 // giveUp shows what there is. The crashes stay where they are, and count later.

@@ -12,6 +12,7 @@ import (
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/objfile"
+	"github.com/stackyard/stackyard/services/runner/pods"
 	"github.com/stackyard/stackyard/services/runner/procfs"
 	"github.com/stackyard/stackyard/services/runner/sample"
 	"github.com/stackyard/stackyard/services/runner/trace"
@@ -41,6 +42,9 @@ type Rates struct {
 	Hz, Bursts int
 	// BranchServices holds patterns of the services whose branches are recorded. If it is empty, all are.
 	BranchServices []string
+
+	// pods is set in a node's agent.
+	pods *pods.Table
 }
 
 // start returns the profilers that the rates ask for, running. target says what each is to sample.
@@ -52,10 +56,10 @@ func (r *Rates) start(c *courier, origin *events.Origin, stopper *trace.Stopper,
 	}
 	// This one comes first, as the other's buffers take what locked memory there is.
 	if r.Bursts > 0 {
-		add(newBranchProfiler(c, r.Bursts, origin, r.BranchServices, stopper))
+		add(newBranchProfiler(c, r, origin, stopper))
 	}
 	if r.Hz > 0 && err == nil {
-		add(newProfiler(c, sample.Config{Hz: r.Hz, Origin: origin}))
+		add(newProfiler(c, sample.Config{Hz: r.Hz, Origin: origin, Pods: r.pods}))
 	}
 	for _, p := range all {
 		if err != nil {
@@ -137,19 +141,22 @@ func (p *profiler) keep(batch *wire.SampleBatch, binaries []sample.Binary) {
 		lost, p.totals.Quality.UnsampledSeconds = lost+s.GetLost(), p.totals.Quality.UnsampledSeconds+float64(s.GetUnsampled())/float64(p.Hz)
 	}
 	batch.Series[0].Lost += p.dropped
+	p.courier.Status.Lose("samples that came faster than they were read", lost, nil)
 	if err := p.courier.takeSamples(batch); err != nil {
-		if p.dropped == 0 {
+		if p.courier.Status.Lose("samples that the spool could not take", samples, err); p.dropped == 0 {
 			p.log.Warn("samples are lost until they can be saved again", "error", err)
 		}
 		p.dropped, p.totals.Quality.Lost = p.dropped+samples+lost, p.totals.Quality.Lost+samples+lost
 		return
 	}
 	p.dropped = 0
+	p.courier.Status.Sampled("samples", samples)
 	p.totals.Samples, p.totals.Quality.Truncated, p.totals.Quality.Lost = p.totals.Samples+samples, p.totals.Quality.Truncated+truncated, p.totals.Quality.Lost+lost
 }
 
 // keepBinary opens the file anew, as the sampler's copy is in use.
 func (p *profiler) keepBinary(b sample.Binary) (err error) {
+	defer b.Root.Close()
 	var f *objfile.File
 	if b.File == nil {
 		f = procfs.OwnVDSO()
@@ -160,8 +167,9 @@ func (p *profiler) keepBinary(b sample.Binary) (err error) {
 		return errors.New("it cannot be read")
 	}
 	defer f.Close()
+	f.Root = b.Root
 	return mmap.Guard(func() error {
 		f.Prepare()
-		return errors.Join(p.courier.keepFiles(f.Uploads())...)
+		return errors.Join(p.courier.keepFiles(cmp.Or(b.Service, p.Origin.GetService()), f.Uploads())...)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/coredir"
 	"github.com/stackyard/stackyard/services/runner/listen"
 	"github.com/stackyard/stackyard/services/runner/objfile"
 	"github.com/stackyard/stackyard/services/runner/sample"
@@ -96,8 +97,9 @@ func (p *Program) environment() []string {
 	return append(others, strings.TrimSuffix(name+"=print_stacktrace=1:"+os.Getenv(name), ":"))
 }
 
-// ServeAsHelper does not return if Run started this process as a helper of its own.
+// ServeAsHelper does not return if Run started this process as a helper of its own, or the kernel as the agent's.
 func ServeAsHelper() {
 	trace.ServeAsHelper()
 	tap.ServeAsHelper()
+	coredir.ServeAsHandler()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stackyard/stackyard/internal/site"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/agent"
 )
 
 // Config says where failures go.
@@ -19,6 +20,8 @@ type Config struct {
 	Origin *events.Origin
 	Site   *site.Site
 	Log    *slog.Logger
+	// Status is nil unless this is `serve runner`.
+	Status *agent.Status
 	// Counted and Uncounted are told of each failure, one at a time. before says
 	// that it had been counted already. An uncounted one has no names, and comes after a warning that says why.
 	Counted   func(receipt *wire.Receipt, before bool)
@@ -38,7 +41,7 @@ func (c *Config) origin(program string) *events.Origin {
 	return &events.Origin{
 		// Valid UTF-8 from here on, as the subject and the partition derive from it.
 		Service: strings.ToValidUTF8(cmp.Or(c.Origin.GetService(), program[:min(len(program), maxProgramName)]), "?"),
-		Release: c.Origin.GetRelease(), Node: node, Labels: maps.Clone(c.Origin.GetLabels()),
+		Release: c.Origin.GetRelease(), Node: cmp.Or(c.Origin.GetNode(), node), Labels: maps.Clone(c.Origin.GetLabels()),
 	}
 }
 

@@ -29,6 +29,9 @@ func Serve(ctx context.Context, config Config, targets Targets) error {
 	// What is in the spool when the signal comes is still delivered.
 	courier := startCourier(context.WithoutCancel(ctx), config, true)
 	defer courier.finish()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go config.watchSpool(ctx, courier.places[0].Spool)
 	profilers, err := targets.start(courier, config.origin(""), &trace.Stopper{Attaches: true}, targets.addTo)
 	if err != nil {
 		return err

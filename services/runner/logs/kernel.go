@@ -27,7 +27,7 @@ const kernelPlace = `(?: in (.+?)\[(?:([0-9a-f]+),)?([0-9a-f]+)\+([0-9a-f]+)\])?
 
 var (
 	segfault   = regexp.MustCompile(`\[(\d+)\]: segfault at ([0-9a-f]+) ip ([0-9a-f]+) sp ([0-9a-f]+) error ([0-9a-f]+)` + kernelPlace)
-	trap       = regexp.MustCompile(`traps: (.{1,15})\[(\d+)\] (.+?) ip:([0-9a-f]+) sp:[0-9a-f]+ error:[0-9a-f]+` + kernelPlace)
+	trap       = regexp.MustCompile(`traps: (.{1,15})\[(\d+)\] (.+?) ip:([0-9a-f]+) sp:([0-9a-f]+) error:[0-9a-f]+` + kernelPlace)
 	kernelCode = regexp.MustCompile(`Code: (?:[0-9a-f]{2} )*<([0-9a-f]{2})>((?: [0-9a-f]{2})*)$`)
 )
 
@@ -72,6 +72,7 @@ func beginKernel(s start) (parser, int) {
 	if m := segfault.FindStringSubmatch(s.text); m != nil {
 		before, _, _ := strings.Cut(s.text, m[0])
 		name := threadName(before)
+		p.StackPointer = addr.Runtime(hex(m[4]))
 		p.notePageFault(hex(m[2]), hex(m[3]), hex(m[4]), hex(m[5]))
 		p.notePlace(name, m[1], hex(m[3]), m[6:])
 		return p, p.identify(s.text, len(before)-len(name))
@@ -84,7 +85,8 @@ func beginKernel(s start) (parser, int) {
 	if p.Message = m[3]; ok {
 		p.Signal, p.Cause, p.Message = &events.Signal{Number: int32(known.signal), Code: known.code}, known.cause, ""
 	}
-	p.notePlace(m[1], m[2], hex(m[4]), m[5:])
+	p.StackPointer = addr.Runtime(hex(m[5]))
+	p.notePlace(m[1], m[2], hex(m[4]), m[6:])
 	p.Stacks[0].Frames[0].ReturnAddress = known.signal == unix.SIGTRAP // int3 has already run
 	return p, p.identify(s.text, strings.Index(s.text, m[0]))
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/signals"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
@@ -39,6 +40,8 @@ type Report struct {
 	Symbols map[*events.Frame]SymbolOffset
 	// Mapping is what a kernel line says of the code that failed.
 	Mapping *Mapping
+	// StackPointer is a kernel line's too.
+	StackPointer addr.Runtime
 	// Role says how the report stands to its process's end.
 	Role Role
 	// Place is the scanner's when the report began, and Nth tells apart the reports that began there.

@@ -18,13 +18,14 @@ import (
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/perf"
+	"github.com/stackyard/stackyard/services/runner/pods"
 )
 
 const (
 	// maxBatchSize keeps a batch within a message. Its size is reckoned as if each name were maxName long.
 	maxBatchSize = 800 << 10
 	maxName      = 250
-	seriesSize   = 1 << 10
+	seriesSize   = 1536
 	// resendPeriod is how often a binary that still runs is offered to the spool, which knows whether it is needed.
 	resendPeriod = 12 * time.Hour
 )
@@ -47,6 +48,7 @@ type seriesKey struct {
 	// program is that which gives the service and the release their defaults.
 	program *module
 	owned   bool
+	pod     pods.Name
 	// kernel is set for a thread that runs no program.
 	kernel bool
 }
@@ -96,7 +98,7 @@ func (b *batch) add(p *process, sample *perf.Sample, at time.Time) {
 
 // seriesKey lacks the thread.
 func (p *process) seriesKey() seriesKey {
-	key := seriesKey{process: p.name, owned: p.owner != nil}
+	key := seriesKey{process: p.name, owned: p.owner != nil, pod: p.place.name}
 	if program := cmp.Or(p.owner, p).program; program != nil {
 		key.program = program.module
 		key.program.open(cmp.Or(p.owner, p).via, program.start, program.end)
@@ -222,6 +224,7 @@ func (k *seriesKey) origin(given *events.Origin) *events.Origin {
 	default:
 		origin.Service = cmp.Or(k.process, "unknown")
 	}
+	k.pod.Apply(origin)
 	return origin
 }
 
@@ -236,7 +239,7 @@ func (b *batch) binaries() (binaries []Binary) {
 func (m *module) offer(binaries []Binary) []Binary {
 	if m.file != nil && time.Since(m.sentAt) > resendPeriod {
 		if handle, err := m.file.Reopen(); err == nil {
-			m.sentAt, binaries = time.Now(), append(binaries, Binary{m.path, handle})
+			m.sentAt, binaries = time.Now(), append(binaries, Binary{m.path, handle, m.file.Root.Clone(), m.service})
 		}
 	}
 	return binaries

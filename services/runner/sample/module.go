@@ -11,6 +11,7 @@ import (
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/mmap"
 	"github.com/stackyard/stackyard/services/runner/objfile"
+	"github.com/stackyard/stackyard/services/runner/pods"
 	"github.com/stackyard/stackyard/services/runner/procfs"
 )
 
@@ -21,6 +22,8 @@ const (
 	keptUnused = 3
 	// maxAncestors is how far up a root is looked for.
 	maxAncestors = 8
+	// maxOpened bounds the descriptors. The frames of further files have no names.
+	maxOpened = 8192
 )
 
 // moduleKey is what the kernel says of a file: its build ID if it has read that, else its inode.
@@ -39,6 +42,8 @@ type module struct {
 	// triedBy is the last process through which opening it failed.
 	triedBy procfs.ID
 	sentAt  time.Time
+	// service is that of the container through which it was opened, or "".
+	service string
 	// skipsAnalysis has at most an entry for each instruction that no unwind table covers.
 	skipsAnalysis map[addr.ELF]*bool
 	unused        int
@@ -49,10 +54,14 @@ type modules struct {
 	all   []*module
 	// parents leads from a process that is gone to one that likely has the same root.
 	parents map[procfs.ID]procfs.ID
+	// pods is nil unless this is a node's agent.
+	pods *pods.Table
+	// opened counts those that have a file.
+	opened int
 }
 
-func newModules() *modules {
-	return &modules{byKey: map[moduleKey]*module{}, parents: map[procfs.ID]procfs.ID{}}
+func newModules(table *pods.Table) *modules {
+	return &modules{byKey: map[moduleKey]*module{}, parents: map[procfs.ID]procfs.ID{}, pods: table}
 }
 
 func (ms *modules) get(process procfs.ID, key moduleKey) *module {
@@ -70,7 +79,12 @@ func (m *module) wasReplaced(process procfs.ID) bool {
 	if m.info == nil || m.buildID != "" && !m.file.ELF.Rewritten() {
 		return false
 	}
-	now, err := os.Stat(process.Path("root") + m.path)
+	f, err := process.OpenInRoot(m.path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	now, err := f.Stat()
 	return err == nil && (m.inode == 0 || inodeOf(now) == m.inode) && (now.Size() != m.info.Size() || !now.ModTime().Equal(m.info.ModTime()))
 }
 
@@ -78,6 +92,11 @@ func inodeOf(info os.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino 
 
 // openInRoot opens a path as a process sees it, or else as its nearest living ancestor does.
 func (ms *modules) openInRoot(process procfs.ID, path string) (f *os.File, err error) {
+	if ms.pods != nil {
+		root := ms.rootOf(process)
+		defer root.Close()
+		return root.Open(path)
+	}
 	for range maxAncestors {
 		if f, err = process.OpenInRoot(path); err == nil || process.Status().State != 0 && process.Status().State != 'Z' {
 			return f, err
@@ -91,15 +110,22 @@ func (ms *modules) openInRoot(process procfs.ID, path string) (f *os.File, err e
 
 // open takes only the very file that a process has mapped between two addresses.
 func (m *module) open(process procfs.ID, start, end addr.Runtime) {
-	if m.file != nil || m.triedBy == process {
+	if m.file != nil || m.triedBy == process || m.all.opened >= maxOpened {
 		return
 	}
 	if m.triedBy = process; m.path == objfile.VDSO {
-		m.file = procfs.OwnVDSO()
+		if m.file = procfs.OwnVDSO(); m.file != nil {
+			m.all.opened++
+		}
 		return
 	}
+	openPath := func() (*os.File, error) { return m.all.openInRoot(process, m.path) }
+	root := m.all.rootOf(process)
+	if root != nil {
+		openPath = func() (*os.File, error) { return root.Open(m.path) }
+	}
 	for i, open := range []func() (*os.File, error){
-		func() (*os.File, error) { return m.all.openInRoot(process, m.path) },
+		openPath,
 		func() (*os.File, error) { return objfile.OpenRegular(process.Path("exe")) },
 		func() (*os.File, error) {
 			return objfile.OpenRegular(process.Path(fmt.Sprintf("map_files/%x-%x", start, end)))
@@ -121,11 +147,13 @@ func (m *module) open(process procfs.ID, start, end addr.Runtime) {
 			return nil
 		})
 		if matches {
-			m.file, m.info = f, info
+			m.file, m.info, f.Root, m.service = f, info, root, m.all.serviceOf(process)
+			m.all.opened++
 			return
 		}
 		f.Close()
 	}
+	root.Close()
 }
 
 // bias returns what turns a mapping's addresses into its file's, and false if that is no code of an ELF file.
@@ -175,6 +203,8 @@ func (ms *modules) sweep(used map[*module]bool) {
 func (m *module) close() {
 	if m.file != nil {
 		m.file.Close()
+		m.file.Root.Close()
+		m.all.opened--
 	}
 	m.file, m.info = nil, nil
 }

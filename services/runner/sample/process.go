@@ -9,6 +9,7 @@ import (
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/services/runner/objfile"
 	"github.com/stackyard/stackyard/services/runner/perf"
+	"github.com/stackyard/stackyard/services/runner/pods"
 	"github.com/stackyard/stackyard/services/runner/procfs"
 )
 
@@ -33,6 +34,7 @@ type process struct {
 	// owner is the process that was asked for, of which this one descends. It is nil in a cgroup or a node.
 	owner *process
 	jit   *jitMap
+	place place
 
 	// started is unset from an exec until the new program is seen to run.
 	started bool
@@ -98,8 +100,8 @@ type processes struct {
 	forgetsIdle bool
 }
 
-func newProcesses() *processes {
-	return &processes{byID: map[procfs.ID]*process{}, modules: newModules()}
+func newProcesses(table *pods.Table) *processes {
+	return &processes{byID: map[procfs.ID]*process{}, modules: newModules(table)}
 }
 
 // prepare does what cannot wait for a change's turn. It returns the file that a Map is of, or nil.
@@ -135,6 +137,7 @@ func (ps *processes) get(id procfs.ID) *process {
 	if p.idle = 0; p.stale {
 		ps.read(p)
 	}
+	ps.modules.locate(p)
 	return p
 }
 
@@ -212,6 +215,7 @@ func (ps *processes) sweep() {
 	used := map[*module]bool{}
 	maps.DeleteFunc(ps.byID, func(id procfs.ID, p *process) bool {
 		p.idle++
+		p.place.current = p.place.current && p.place.isFinal()
 		// The count of threads is only a hint, as exits may have been lost.
 		if p.idle > keptAfterExit && (p.living <= 0 || p.idle%keptIdle == 0) && id.Status().Process != id || p.idle > keptIdle && ps.forgetsIdle {
 			p.jit.close()

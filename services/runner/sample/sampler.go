@@ -20,7 +20,9 @@ import (
 	"github.com/stackyard/stackyard/internal/branch"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/objfile"
 	"github.com/stackyard/stackyard/services/runner/perf"
+	"github.com/stackyard/stackyard/services/runner/pods"
 	"github.com/stackyard/stackyard/services/runner/procfs"
 )
 
@@ -38,6 +40,8 @@ type Config struct {
 	Hz int
 	// Origin has the node. A service or a release that it lacks comes from the programs.
 	Origin *events.Origin
+	// Pods, if set, names the processes in containers, and confines the search for each one's files to its own root.
+	Pods *pods.Table
 	// Branches is nil for stacks.
 	Branches *Branches
 	// Deliver takes a batch, and the binaries that it is the first to need, which it closes. Samples wait while it runs.
@@ -49,6 +53,9 @@ type Binary struct {
 	Path string
 	// File is nil for the vdso.
 	File *os.File
+	// Root is where its debug files lie, and Service one that ran it. They are set only with Pods.
+	Root    *objfile.Root
+	Service string
 }
 
 // Sampler is one session. Its targets are added before Run.
@@ -101,7 +108,7 @@ func New(config Config) (*Sampler, error) {
 		session.Close()
 		return nil, err
 	}
-	s := &Sampler{Config: config, session: session, stop: stop, settle: settle, processes: newProcesses()}
+	s := &Sampler{Config: config, session: session, stop: stop, settle: settle, processes: newProcesses(config.Pods)}
 	s.batch = s.newBatch()
 	return s, nil
 }

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,34 +30,49 @@ const (
 	sentPeriod = 24 * time.Hour
 	// quickFile is the largest that is sent for an occurrence that is not urgent.
 	quickFile = 32 << 20
+	// maxShownName keeps a waiting file's name within 255 bytes.
+	maxShownName = 56
 )
 
-// A waiting file is named NAME@MODULE@BASE: what it is stored under, a digest
-// of the module that needs it, and its own name, for people.
+// A waiting file is named NAME@MODULE@BASE@SERVICE: what it is stored under, a digest
+// of the module that needs it, its own name, for people, and the tag of whose share it takes.
 
 func moduleTag(id elffile.ID) string { return wire.Digest(string(id))[:8] }
 
 // AddFile copies a module's binary or debug file, unless it is waiting or was
 // sent. It must come before the occurrences that need it. A link would not do,
 // as the file may be overwritten in place.
-func (s *Spool) AddFile(module elffile.ID, name symfile.Name, baseName string, open func() (io.ReadCloser, error)) error {
+func (s *Spool) AddFile(service string, module elffile.ID, name symfile.Name, baseName string, open func() (io.ReadCloser, error)) error {
 	if sent, err := os.Stat(s.path(sentDir, name.String())); err == nil && time.Since(sent.ModTime()) < sentPeriod {
 		return nil
 	}
 	shown := url.QueryEscape(baseName)
-	path := s.path(filesDir, name.String()+"@"+moduleTag(module)+"@"+shown[:min(len(shown), 64)])
-	if _, err := os.Stat(path); err == nil {
+	prefix := name.String() + "@" + moduleTag(module) + "@"
+	waiting, _ := atomicfile.List(s.path(filesDir)) // writing will report what is wrong
+	if slices.ContainsFunc(waiting, func(f os.FileInfo) bool { return strings.HasPrefix(f.Name(), prefix) }) {
 		return nil
-	}
-	if s.size(filesDir) > maxFileBytes {
-		return fmt.Errorf("the spool %s is full: it holds %d GiB of undelivered files", s.dir, maxFileBytes>>30)
 	}
 	source, err := open()
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	return atomicfile.Copy(path, source)
+	tag := tagOf(service)
+	room := s.room(tag, maxFileBytes, filesDir)
+	if room <= sizeOf(source) {
+		return fmt.Errorf("%w: this service's share of the %d GiB for undelivered files in %s cannot hold it", ErrNoRoom, maxFileBytes>>30, s.dir)
+	}
+	return atomicfile.Copy(s.path(filesDir, tag.mark(prefix+shown[:min(len(shown), maxShownName)])), io.LimitReader(source, room))
+}
+
+// sizeOf returns 0 for what is no file.
+func sizeOf(source io.Reader) int64 {
+	if f, ok := source.(*os.File); ok {
+		if info, err := f.Stat(); err == nil {
+			return info.Size()
+		}
+	}
+	return 0
 }
 
 // sender offers each waiting file once. Several processes may offer the same
@@ -74,7 +90,7 @@ func (s *Spool) waitingFiles(conn *bus.Conn, log *slog.Logger) (*sender, error) 
 	files, err := atomicfile.List(s.path(filesDir))
 	sender := &sender{Spool: s, conn: conn, log: log, waiting: map[string][]os.FileInfo{}}
 	for _, f := range files {
-		if parts := strings.Split(f.Name(), "@"); len(parts) == 3 {
+		if parts := strings.Split(f.Name(), "@"); len(parts) >= 3 {
 			sender.waiting[parts[1]] = append(sender.waiting[parts[1]], f)
 		}
 	}

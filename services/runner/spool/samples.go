@@ -35,14 +35,20 @@ func (s *Spool) AddSamples(batch *wire.SampleBatch) error {
 	return atomicfile.Copy(s.path(samplesDir, name), bytes.NewReader(append([]byte(samplesHeader), wire.Marshal(batch)...)))
 }
 
-// deliverSamples sends the oldest first.
-func (s *Spool) deliverSamples(ctx context.Context, conn *bus.Conn, log *slog.Logger) error {
+// ErrSamplesWait says that the bus has no room for samples. That holds back no crash.
+var ErrSamplesWait = errors.New("samples wait in the spool")
+
+// DeliverSamples sends the oldest first.
+func (s *Spool) DeliverSamples(ctx context.Context, conn *bus.Conn, log *slog.Logger) error {
 	files, err := atomicfile.List(s.path(samplesDir))
 	for i := 0; err == nil && i < len(files); i++ {
 		// One that is gone was sent by someone else.
 		if err = s.deliverBatch(ctx, conn, log, s.path(samplesDir, files[i].Name())); errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
+	}
+	if errors.Is(err, bus.ErrFull) {
+		return fmt.Errorf("%w: %w", ErrSamplesWait, err)
 	}
 	return err
 }

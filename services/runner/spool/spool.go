@@ -13,9 +13,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -43,10 +44,15 @@ const (
 type Spool struct {
 	dir    string
 	runner string
+	// eventLimit is the room of all undelivered occurrences.
+	eventLimit int64
+	damaged    atomic.Uint64
+	// newer holds the paths of a newer format that have been warned of.
+	newer sync.Map
 }
 
 // New returns a handle. It touches no file.
-func New(dir string) *Spool { return &Spool{dir: dir, runner: rand.Text()} }
+func New(dir string) *Spool { return &Spool{dir: dir, runner: rand.Text(), eventLimit: maxEventBytes} }
 
 func (s *Spool) path(parts ...string) string {
 	return filepath.Join(append([]string{s.dir}, parts...)...)
@@ -65,13 +71,14 @@ func (s *Spool) Add(o *events.Occurrence) (id string, err error) {
 		return "", err
 	}
 	defer lock.Close()
-	path := s.path(openDir, s.runner+"-"+wire.Digest(wire.Fingerprint(o), o.GetOrigin().GetRelease()))
+	tag := tagOf(o.GetOrigin().GetService())
+	path := s.path(openDir, tag.mark(s.runner+"-"+wire.Digest(wire.Fingerprint(o), o.GetOrigin().GetRelease())))
 	switch earlier, err := readOccurrences(path); {
 	case err == nil && o.GetTime().AsTime().Sub(earlier[0].GetTime().AsTime()) < foldPeriod:
 		earlier[0].Count += o.GetCount()
 		o = earlier[0]
-	case s.checkRoom() != nil:
-		return "", s.checkRoom()
+	case s.checkRoom(tag) != nil:
+		return "", s.checkRoom(tag)
 	case !errors.Is(err, os.ErrNotExist):
 		if err := s.sealOne(path); err != nil {
 			return "", err
@@ -81,18 +88,24 @@ func (s *Spool) Add(o *events.Occurrence) (id string, err error) {
 }
 
 // AddEach keeps occurrences under their own IDs, as those that were read from a file must be.
-func (s *Spool) AddEach(all []*events.Occurrence) error {
-	if err := s.checkRoom(); err != nil {
-		return err
+func (s *Spool) AddEach(all []*events.Occurrence) (failure error) {
+	for service, own := range byService(all) {
+		tag := tagOf(service)
+		err := s.checkRoom(tag)
+		if err == nil {
+			err = write(s.path(sealedDir, tag.mark(rand.Text())), own...)
+		}
+		failure = cmp.Or(failure, err)
 	}
-	return write(s.path(sealedDir, rand.Text()), all...)
+	return failure
 }
 
-func (s *Spool) checkRoom() error {
-	if s.size(openDir)+s.size(sealedDir) > maxEventBytes {
-		return fmt.Errorf("the spool %s is full: it holds %d MiB of undelivered crashes", s.dir, maxEventBytes>>20)
+func byService(all []*events.Occurrence) map[string][]*events.Occurrence {
+	sorted := map[string][]*events.Occurrence{}
+	for _, o := range all {
+		sorted[o.GetOrigin().GetService()] = append(sorted[o.GetOrigin().GetService()], o)
 	}
-	return nil
+	return sorted
 }
 
 func write(path string, all ...*events.Occurrence) error {
@@ -146,7 +159,10 @@ func readOccurrences(path string) ([]*events.Occurrence, error) {
 	return batch.Occurrences, err
 }
 
-// Empty reports whether there is nothing to deliver.
-func (s *Spool) Empty() bool {
-	return s.size(openDir)+s.size(sealedDir)+s.size(filesDir)+s.size(samplesDir) == 0
+// Size returns the bytes that wait to be delivered.
+func (s *Spool) Size() int64 {
+	return s.size(openDir) + s.size(sealedDir) + s.size(filesDir) + s.size(samplesDir)
 }
+
+// Empty reports whether there is nothing to deliver.
+func (s *Spool) Empty() bool { return s.Size() == 0 }

@@ -79,7 +79,7 @@ func TestOneProgramsFilesHoldUpNoOther(t *testing.T) {
 	defer stop()
 	for id, size := range map[elffile.ID]int{"huge": quickFile + 1, "failing": 1, "small": 1} {
 		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(make([]byte, size))), nil }
-		check(t, s.AddFile(id, symfile.Name{ID: id, Content: symfile.Binary}, "a@b", open))
+		check(t, s.AddFile("s", id, symfile.Name{ID: id, Content: symfile.Binary}, "a@b", open))
 		add(t, s, string(id), string(id), time.Now())
 	}
 	for _, c := range []struct {

@@ -1,0 +1,153 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/stackyard/stackyard/internal/addr"
+	"github.com/stackyard/stackyard/internal/input"
+	"github.com/stackyard/stackyard/internal/mmap"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/core"
+	"github.com/stackyard/stackyard/services/runner/coredir"
+	"github.com/stackyard/stackyard/services/runner/deaths"
+	"github.com/stackyard/stackyard/services/runner/objfile"
+	"github.com/stackyard/stackyard/services/runner/pods"
+	"github.com/stackyard/stackyard/services/runner/procfs"
+)
+
+const corePeriod = 400 * time.Millisecond
+
+var errUnfinished = errors.New("the core is still being written")
+
+func (a *Agent) watchCores(ctx context.Context, done coredir.Done) {
+	watcher := &coredir.Watcher{Boot: a.boot, Done: maps.Clone(done)}
+	for going := true; going; going = rest(ctx, corePeriod, false) {
+		dirs, pattern := a.coreDirs()
+		var failure error
+		for f, err := range watcher.Look(dirs, pattern) {
+			if err != nil {
+				failure = cmp.Or(failure, err)
+				continue
+			}
+			switch err := mmap.Guard(func() error { return a.readCore(ctx, f) }); {
+			case ctx.Err() != nil:
+				return
+			case err != nil && !f.Settled && !a.owns(f):
+				watcher.Postpone(f)
+				continue
+			case err != nil:
+				a.Status.Lose("cores that could not be read", 1, fmt.Errorf("%s: %w", f.Path, err))
+			}
+			if watcher.Finish(f); a.owns(f) {
+				a.found <- finding{advance: func(*positions) { _ = os.Remove(f.Path) }} // or the handler's bound holds
+			}
+		}
+		a.Status.Set("cores", failure)
+		if n := coredir.Dropped(a.HostRoot); n > 0 {
+			a.Status.Lose("cores that the handler had no room for", n, nil)
+		}
+		if !maps.Equal(done, watcher.Done) {
+			latest := maps.Clone(watcher.Done)
+			a.found <- finding{advance: func(p *positions) { p.Cores = latest }}
+			done = latest
+		}
+	}
+}
+
+func (a *Agent) owns(f *coredir.File) bool { return filepath.Dir(f.Path) == coredir.OwnDir(a.HostRoot) }
+
+// coreDirs returns those to watch, and tells what keeps cores from them. The pattern may change at any time.
+func (a *Agent) coreDirs() ([]string, coredir.Pattern) {
+	pattern, err := coredir.ReadPattern(a.HostRoot)
+	dirs := slices.Clone(a.CoreDirs)
+	var missing, inPods error
+	for _, dir := range dirs {
+		_, err := os.Stat(dir)
+		missing = cmp.Or(missing, err)
+	}
+	if len(dirs) == 0 {
+		dirs = pattern.DefaultDirs(a.HostRoot)
+	}
+	dirs = append(dirs, coredir.OwnDir(a.HostRoot))
+	if err == nil {
+		err = pattern.Problem(a.HostRoot, dirs)
+	}
+	if _, noPods := os.Stat(a.PodLogs); err == nil && noPods == nil && pattern.IsFile() {
+		inPods = fmt.Errorf("core_pattern is a path, which the kernel follows within each container, so only pods that mount the node's %s leave cores", filepath.Dir(string(pattern)))
+	}
+	a.Status.Set("--core-dir", missing)
+	a.Status.Set("cores of pods", inPods)
+	a.Status.setCores(err)
+	return dirs, pattern
+}
+
+// readCore passes over a file that is no core.
+func (a *Agent) readCore(ctx context.Context, f *coredir.File) error {
+	content, err := input.Open(objfile.PathOf(f.File))
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if !core.Is(content.Head) {
+		return nil
+	}
+	var process pods.Process
+	var seen bool
+	dump, err := core.Read(core.Input{File: content.Plain, Stream: stoppable{ctx, content}, TempDir: a.Dir, RootOf: func(id core.Identity) *objfile.Root {
+		// The host's files are read only for a core that shows itself to be of a program that was seen to run there.
+		if process, seen = a.processOf(f, id); process.OnHost && (id.Exec == 0 || process.Exec != id.Exec) {
+			return objfile.NoRoot
+		}
+		return a.Pods.Root(process)
+	}})
+	if err != nil {
+		return err
+	}
+	defer dump.Close()
+	if ctx.Err() != nil || dump.CutShort && !f.Settled && !a.owns(f) {
+		return errUnfinished
+	}
+	o := dump.Occurrence
+	a.hand(finding{
+		occurrence: o, program: dump.Program, cgroup: process.Cgroup, survived: o.Cause == events.Cause_CAUSE_STILL_RUNNING,
+		sighting: deaths.Sighting{
+			Key: a.key("core", dump.Key, fmt.Sprint(o.Process.Pid)), From: f.At, Placed: seen, Container: a.Pods.Name(process.Cgroup),
+			Process: process.ID, Thread: f.Thread, OwnID: procfs.ID(o.Process.Pid), PC: addr.Runtime(o.Registers["rip"]), SP: addr.Runtime(o.Registers["rsp"]),
+			Programs: programs(dump.Program, o.Process.Executable), Signal: deaths.SignalOf(o),
+		},
+	}, dump.Uploads())
+	return nil
+}
+
+// processOf goes by the ID in the file's name, and else by the start of the program that the core shows.
+func (a *Agent) processOf(f *coredir.File, id core.Identity) (p pods.Process, seen bool) {
+	if f.EarlierBoot {
+		return p, false
+	}
+	if p, seen = a.Pods.Find(f.Thread, f.At); seen && p.OwnID == id.OwnPID {
+		return p, true
+	}
+	return a.Pods.FindExec(id.Exec, id.OwnPID, f.At)
+}
+
+// stoppable keeps a huge compressed core from holding up the agent's end.
+type stoppable struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (s stoppable) Read(into []byte) (int, error) {
+	if err := s.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return s.Reader.Read(into)
+}
