@@ -14,8 +14,8 @@ const (
 	HeartbeatPeriod = time.Second
 	// PullPeriod is how long one request for messages lasts.
 	PullPeriod = 5 * time.Second
-	// maxPulled is the bytes that may be on their way to one reader.
-	maxPulled = 8 << 20
+	// maxPulled is the bytes that may be on their way to one reader. It must be above the largest message.
+	maxPulled = 2 << 20
 	// readerPatience is how long the server keeps the consumer of a reader that is gone.
 	readerPatience = 30 * time.Second
 )

@@ -24,15 +24,15 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/store"
 )
 
 const (
-	// One commit takes the entries that are waiting, up to this many bytes.
-	maxCommitBytes = 8 << 20
-	maxWaiting     = 64
+	// One commit takes the entries that are waiting. maxHeld bounds their bytes, with those of the commit under way.
+	maxWaiting, maxHeld = 256, 3 << 20
 	// entryOverhead is about what a stream adds to an entry.
 	entryOverhead = 64
 	retryDelay    = time.Second
@@ -120,8 +120,8 @@ func (f *Fold) mismatch(cursor uint64, found string) error {
 // run folds entries until ctx ends, the store fails, or the log has a gap.
 func (f *Fold) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	entries := make(chan bus.Entry, maxWaiting)
-	group.Go(func() error { return f.follow(ctx, entries) })
+	entries, room := make(chan bus.Entry, maxWaiting), semaphore.NewWeighted(maxHeld)
+	group.Go(func() error { return f.follow(ctx, entries, room) })
 	group.Go(func() error { return f.sendLetters(ctx) })
 	group.Go(func() error { return f.trimLog(ctx) })
 	group.Go(func() error {
@@ -130,22 +130,31 @@ func (f *Fold) run(ctx context.Context) error {
 			case <-ctx.Done():
 				return nil
 			case first := <-entries:
-				if err := f.commit(takeWaiting(first, entries)); err != nil {
+				taken, held := []bus.Entry{first}, weight(first)
+				for range len(entries) {
+					taken = append(taken, <-entries)
+					held += weight(taken[len(taken)-1])
+				}
+				if err := f.commit(taken); err != nil {
 					return err
 				}
+				room.Release(held)
 			}
 		}
 	})
 	return group.Wait()
 }
 
-func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry) error {
+func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry, room *semaphore.Weighted) error {
 	for next := f.committed.get() + 1; ; {
 		var gap error
 		err := f.Bus.Follow(ctx, f.Source.Stream(), next, func(e bus.Entry) bool {
 			// A consumer skips what retention removed, without a word.
 			if e.Sequence != next {
 				gap = f.mismatch(next-1, fmt.Sprintf("goes on with entry %d", e.Sequence))
+				return false
+			}
+			if room.Acquire(ctx, weight(e)) != nil {
 				return false
 			}
 			select {
@@ -168,14 +177,7 @@ func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry) error {
 	}
 }
 
-func takeWaiting(first bus.Entry, entries <-chan bus.Entry) []bus.Entry {
-	taken := []bus.Entry{first}
-	for size := len(first.Data); size < maxCommitBytes && len(taken) < maxWaiting && len(entries) > 0; {
-		taken = append(taken, <-entries)
-		size += len(taken[len(taken)-1].Data)
-	}
-	return taken
-}
+func weight(e bus.Entry) int64 { return min(int64(len(e.Data)), maxHeld) }
 
 func (f *Fold) commit(entries []bus.Entry) error {
 	last := entries[len(entries)-1]

@@ -13,8 +13,6 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/stackyard/stackyard/internal/wire"
 )
 
 const versionKey = "format-version"
@@ -95,8 +93,9 @@ func (db *DB) View(read func(*Reader)) error {
 // durable, the change survives a power cut once Update returns.
 func (db *DB) Update(durable bool, write func(*Batch)) error {
 	batch := db.pebble.NewIndexedBatch()
-	b := &Batch{Reader{source: batch}, batch}
-	if write(b); b.err == nil && !batch.Empty() {
+	b := newBatch(batch)
+	write(b)
+	if b.writePending(""); b.err == nil && !batch.Empty() {
 		if err := db.unlessFatal(func() error { return batch.Commit(&pebble.WriteOptions{Sync: durable}) }); err != nil {
 			return err // Pebble may still hold the batch
 		}
@@ -108,6 +107,8 @@ func (db *DB) Update(durable bool, write func(*Batch)) error {
 type Reader struct {
 	source pebble.Reader
 	err    error
+	// pending is set in a Batch.
+	pending *pending
 }
 
 func (r *Reader) fail(err error) {
@@ -116,8 +117,21 @@ func (r *Reader) fail(err error) {
 	}
 }
 
-// Bytes returns the value of a key, and whether there is one.
+// Bytes returns the value of a key, which must not be changed, and whether there is one.
 func (r *Reader) Bytes(key string) ([]byte, bool) {
+	if r.pending == nil {
+		return r.read(key)
+	}
+	known := r.pending.records[key]
+	if known == nil {
+		known = &record{}
+		known.value, known.exists = r.read(key)
+		r.pending.records[key] = known
+	}
+	return known.value, known.exists
+}
+
+func (r *Reader) read(key string) ([]byte, bool) {
 	value, closer, err := r.source.Get([]byte(key))
 	if err != nil {
 		if !errors.Is(err, pebble.ErrNotFound) {
@@ -163,6 +177,7 @@ func (r *Reader) Scan(prefix string) iter.Seq2[string, []byte] { return r.ScanBe
 // ScanBetween is Scan for the keys from prefix+start up to prefix+end. An empty end is no bound.
 func (r *Reader) ScanBetween(prefix, start, end string) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
+		r.writePending(prefix)
 		// Keys are UTF-8, in which 0xff never occurs, and not empty. Under the race detector, Pebble panics on an empty bound.
 		it, err := r.source.NewIter(&pebble.IterOptions{LowerBound: []byte(cmp.Or(prefix+start, "\x00")), UpperBound: []byte(prefix + cmp.Or(end, "\xff"))})
 		if err != nil {
@@ -178,6 +193,7 @@ func (r *Reader) ScanBetween(prefix, start, end string) iter.Seq2[string, []byte
 
 // LastKeys returns the n highest keys that begin with prefix, without it.
 func (r *Reader) LastKeys(prefix string, n int) (keys []string) {
+	r.writePending(prefix)
 	it, err := r.source.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix + "\xff")})
 	if err != nil {
 		r.fail(err)
@@ -189,32 +205,3 @@ func (r *Reader) LastKeys(prefix string, n int) (keys []string) {
 	r.fail(it.Close())
 	return keys
 }
-
-// Batch changes records, and reads its own changes.
-type Batch struct {
-	Reader
-	batch *pebble.Batch
-}
-
-// SetBytes stores a value.
-func (b *Batch) SetBytes(key string, value []byte) { b.fail(b.batch.Set([]byte(key), value, nil)) }
-
-// Set stores a record.
-func (b *Batch) Set(key string, m proto.Message) { b.SetBytes(key, wire.Marshal(m)) }
-
-// SetNumber stores a number.
-func (b *Batch) SetNumber(key string, n uint64) { b.SetBytes(key, binary.AppendUvarint(nil, n)) }
-
-// Add adds to a stored number.
-func (b *Batch) Add(key string, n uint64) { b.SetNumber(key, b.Number(key)+n) }
-
-// Delete removes a key.
-func (b *Batch) Delete(key string) { b.fail(b.batch.Delete([]byte(key), nil)) }
-
-// DeleteBetween removes the keys from start up to end.
-func (b *Batch) DeleteBetween(start, end string) {
-	b.fail(b.batch.DeleteRange([]byte(start), []byte(end), nil))
-}
-
-// Discard drops the changes made so far.
-func (b *Batch) Discard() { b.batch.Reset() }

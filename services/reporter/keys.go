@@ -49,6 +49,8 @@ const (
 	wantedPrefix = "wanted/"
 	// window/TIME/SERVICE: a wire.Window that has closed, and waits for its summary
 	windowPrefix = "window/"
+	// due-from: a time in Unix milliseconds before which nothing is due. It spares a scan of deleted keys.
+	dueFromKey = "due-from"
 	// rule: wire.Rule
 	ruleKey = "rule"
 )

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/fold"
+	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -36,8 +37,8 @@ func (t tracker) noteStored(file *wire.StoredFile) {
 // isStale reports whether a file has arrived that the symbolizer had not seen.
 func (t tracker) isStale(s *wire.Symbolized) bool {
 	for _, awaited := range s.GetAwaited() {
-		for content := range t.Scan(storedPrefix + awaited.GetId() + "/") {
-			if !slices.Contains(awaited.GetHeld(), content) {
+		for _, content := range symfile.Contents {
+			if !slices.Contains(awaited.GetHeld(), string(content)) && t.has(storedPrefix+awaited.GetId()+"/"+string(content)) {
 				return true
 			}
 		}

@@ -76,6 +76,9 @@ func (t tracker) setDue(record *IssueRecord, due *timestamppb.Timestamp) {
 	}
 	if record.Due = due; due != nil {
 		t.SetBytes(record.dueKey(), nil)
+		if at := uint64(max(0, due.AsTime().UnixMilli())); at < t.Number(dueFromKey) {
+			t.SetNumber(dueFromKey, at)
+		}
 	}
 	if position := wire.Position(record.Issue); position != record.Position {
 		t.unlist(record)
@@ -92,7 +95,11 @@ func (t tracker) unlist(record *IssueRecord) {
 }
 
 func (t tracker) sendDue() {
-	for _, id := range dueIssues(&t.Reader, t.Time) {
+	due := dueIssues(&t.Reader, t.Time)
+	if len(due) < maxDuePerEntry {
+		t.SetNumber(dueFromKey, uint64(t.Time.UnixMilli()))
+	}
+	for _, id := range due {
 		if record := readIssue(&t.Reader, id); record.GetIssue().GetState() == events.State_STATE_MUTED {
 			t.reopen(record, events.Change_CHANGE_REOPENED)
 		} else if record != nil {
@@ -104,7 +111,8 @@ func (t tracker) sendDue() {
 
 func dueIssues(r *store.Reader, now time.Time) []string {
 	var ids []string
-	for key := range r.ScanBetween(duePrefix, "", fold.TimeKey(now)) {
+	from := time.UnixMilli(min(int64(r.Number(dueFromKey)), now.UnixMilli()))
+	for key := range r.ScanBetween(duePrefix, fold.TimeKey(from), fold.TimeKey(now)) {
 		_, id, _ := strings.Cut(key, "/")
 		if ids = append(ids, id); len(ids) == maxDuePerEntry {
 			break

@@ -34,17 +34,11 @@ func mark(o *events.Occurrence, helpers []string) [][]frame {
 	}
 	sanitized := strings.HasSuffix(o.GetTool(), "Sanitizer")
 	blameable := make([][]frame, max(1, len(wire.KeyStacks(o))))
-	canonical := map[string]string{}
 	for i, stack := range o.GetStacks() {
 		collect := i < len(blameable)
 		for _, f := range stack.GetFrames() {
-			name, ok := canonical[f.GetFunction()]
-			if !ok {
-				name = names.Canonical(f.GetFunction())
-				canonical[f.GetFunction()] = name
-			}
-			f.Culprit, f.Runtime = false, isRuntime(f, name, sanitized || modules[f.GetModuleId()].GetStatic()) ||
-				name != "" && slices.ContainsFunc(helpers, func(pattern string) bool { return matches(pattern, name) })
+			name, runtime := classify(f, sanitized || modules[f.GetModuleId()].GetStatic())
+			f.Culprit, f.Runtime = false, runtime || name != "" && slices.ContainsFunc(helpers, func(pattern string) bool { return matches(pattern, name) })
 			if collect && (name != "" || f.GetModule() != "" || f.GetAddress() != 0) {
 				blameable[i] = append(blameable[i], frame{f, name})
 			}
