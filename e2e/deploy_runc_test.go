@@ -16,8 +16,9 @@ import (
 
 // ociSpec is a runtime's config.json.
 type ociSpec struct {
-	Version string `json:"ociVersion"`
-	Root    struct {
+	Version  string `json:"ociVersion"`
+	Hostname string `json:"hostname"`
+	Root     struct {
 		Path     string `json:"path"`
 		Readonly bool   `json:"readonly"`
 	} `json:"root"`
@@ -31,11 +32,13 @@ type ociSpec struct {
 		Env             []string            `json:"env"`
 		Cwd             string              `json:"cwd"`
 		Capabilities    map[string][]string `json:"capabilities"`
+		Rlimits         []map[string]any    `json:"rlimits"`
 		NoNewPrivileges bool                `json:"noNewPrivileges"`
 	} `json:"process"`
 	Mounts []ociMount `json:"mounts"`
 	Linux  struct {
 		Namespaces    []map[string]string `json:"namespaces"`
+		CgroupsPath   string              `json:"cgroupsPath"`
 		MaskedPaths   []string            `json:"maskedPaths"`
 		ReadonlyPaths []string            `json:"readonlyPaths"`
 	} `json:"linux"`

@@ -26,14 +26,12 @@ func shellScript(dir, script string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// runScript returns what a script prints. It has no time limit, as a first build takes minutes.
-func runScript(t testing.TB, dir, script string, args ...string) string {
+// runScript has no time limit, as a first build takes minutes.
+func runScript(t testing.TB, dir, script string, args ...string) {
 	t.Helper()
-	out, err := shellScript(dir, script, args...).CombinedOutput()
-	if err != nil {
+	if out, err := shellScript(dir, script, args...).CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
 	}
-	return string(out)
 }
 
 // sourceURL returns a repository with one tagged commit of the working tree, so that uncommitted work is tested too.
