@@ -102,6 +102,11 @@ func TestAgentTakesCorePatternAndGivesItBack(t *testing.T) {
 	if r := finish(t, handler); r.status != 0 {
 		t.Fatal(r)
 	}
+	agent.awaitMetric("captured_total", 1)
+	second := &watchedNode{newYard(t), n.Node}
+	if second.agent().stopAfter(0); pattern() == original {
+		t.Error("a second agent took the first for dead")
+	}
 	agent.stopAfter(1)
 	left, _ := os.ReadDir(n.Path("var/lib/stackyard-cores/cores"))
 	if issue := n.onlyIssue(); issue.Service != "shop/piped/app" || issue.Culprit != "store_order" || pattern() != original || len(left) > 0 {

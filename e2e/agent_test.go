@@ -167,10 +167,17 @@ func TestAgentWaitsForTheBus(t *testing.T) {
 	up.signal(syscall.SIGTERM)
 	up.wait()
 	c := n.Start(testprog.Image(t, testprog.Contained(t)), "patient", 0)
+	check(t, os.WriteFile(n.Path("proc/sys/kernel/core_pattern"), []byte("core\n"), 0o644))
+	check(t, os.Remove(n.Path("dev/kmsg")))
 	agent := n.agent("--nats", endpoint.Url, "--creds", endpoint.Credentials)
 	n.kill(c, "c").showCore()
 	agent.awaitMetric("spool_bytes", 1)
 	hub.up()
 	eventually(t, "the crash, with names", func() bool { return hub.counts()["store_order"] == 1 })
+	eventually(t, "the node's problems in the status", func() bool {
+		return slices.ContainsFunc(parseLines[events.Status](t, hub.do("status", "--json").stdout)[0].Members, func(m *events.Member) bool {
+			return m.Node == "n1" && strings.Contains(m.CoresProblem, "relative") && strings.Contains(strings.Join(m.Problems, ""), "kernel log")
+		})
+	})
 	agent.stopAfter(1)
 }

@@ -10,7 +10,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -57,6 +56,8 @@ type Agent struct {
 	boot  string
 	state state
 	found chan finding
+	// isSecond says that another agent has taken core_pattern, and owns the handler's cores.
+	isSecond bool
 }
 
 // maxUnderWay is how many findings may wait for the collector before their sources do.
@@ -78,7 +79,9 @@ func Open(config Config) (a *Agent, err error) {
 	}
 	a.Pods = pods.NewTable(a.HostRoot, a.PodLogs)
 	// This comes first, so that nothing else that fails leaves the pattern of a killed agent in force.
-	a.Status.Set(patternPart, coredir.GiveBackPattern(a.HostRoot))
+	if a.isSecond = coredir.IsTaken(a.HostRoot); !a.isSecond {
+		a.Status.Set(patternPart, coredir.GiveBackPattern(a.HostRoot))
+	}
 	if err := a.load(); err != nil {
 		a.Close()
 		return nil, err
@@ -100,8 +103,10 @@ const patternPart = "--take-core-pattern"
 // Run returns once ctx has ended and all that was found is in the spool.
 func (a *Agent) Run(ctx context.Context) (err error) {
 	if a.TakeCorePattern {
-		a.Status.Set(patternPart, coredir.TakePattern(a.HostRoot))
-		defer func() { err = errors.Join(err, coredir.GiveBackPattern(a.HostRoot)) }()
+		giveBack, failure := coredir.TakePattern(a.HostRoot)
+		if a.Status.Set(patternPart, failure); failure == nil {
+			defer func() { err = giveBack() }()
+		}
 	}
 	var sources sync.WaitGroup
 	from := a.state.positions

@@ -14,7 +14,6 @@ import (
 
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/input"
-	"github.com/stackyard/stackyard/internal/mmap"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/core"
 	"github.com/stackyard/stackyard/services/runner/coredir"
@@ -38,10 +37,10 @@ func (a *Agent) watchCores(ctx context.Context, done coredir.Done) {
 				failure = cmp.Or(failure, err)
 				continue
 			}
-			switch err := mmap.Guard(func() error { return a.readCore(ctx, f) }); {
+			switch err := a.attempt(f.Path, func() error { return a.readCore(ctx, f) }); {
 			case ctx.Err() != nil:
 				return
-			case err != nil && !f.Settled && !a.owns(f):
+			case err != nil && !f.Settled && !a.owns(f) && !errors.Is(err, errDeadly):
 				watcher.Postpone(f)
 				continue
 			case err != nil:
@@ -52,8 +51,8 @@ func (a *Agent) watchCores(ctx context.Context, done coredir.Done) {
 			}
 		}
 		a.Status.Set("cores", failure)
-		if n := coredir.Dropped(a.HostRoot); n > 0 {
-			a.Status.Lose("cores that the handler had no room for", n, nil)
+		if !a.isSecond {
+			a.Status.Lose("cores that the handler had no room for", coredir.Dropped(a.HostRoot), nil)
 		}
 		if !maps.Equal(done, watcher.Done) {
 			latest := maps.Clone(watcher.Done)
@@ -63,7 +62,9 @@ func (a *Agent) watchCores(ctx context.Context, done coredir.Done) {
 	}
 }
 
-func (a *Agent) owns(f *coredir.File) bool { return filepath.Dir(f.Path) == coredir.OwnDir(a.HostRoot) }
+func (a *Agent) owns(f *coredir.File) bool {
+	return !a.isSecond && filepath.Dir(f.Path) == coredir.OwnDir(a.HostRoot)
+}
 
 // coreDirs returns those to watch, and tells what keeps cores from them. The pattern may change at any time.
 func (a *Agent) coreDirs() ([]string, coredir.Pattern) {

@@ -28,12 +28,8 @@ const (
 
 // Boot returns the boot's ID without its dashes, or "".
 func Boot(hostRoot string) string {
-	const path = "/proc/sys/kernel/random/boot_id"
-	text, err := os.ReadFile(filepath.Join(hostRoot, path))
-	if err != nil {
-		text, _ = os.ReadFile(path)
-	}
-	return strings.ReplaceAll(strings.TrimSpace(string(text)), "-", "")
+	id, _ := readSetting(hostRoot, "/proc/sys/kernel/random/boot_id")
+	return strings.ReplaceAll(id, "-", "")
 }
 
 // ServeAsHandler does not return if the kernel started this process to take a core.

@@ -20,13 +20,25 @@ const (
 // Pattern is a core_pattern, as core(5) describes it.
 type Pattern string
 
-// ReadPattern reads the one below hostRoot, or else this process's own: a kernel has only one.
-func ReadPattern(hostRoot string) (Pattern, error) {
-	text, err := os.ReadFile(filepath.Join(hostRoot, patternFile))
+// readSetting reads the file below hostRoot, or else this process's own: a kernel has only one.
+func readSetting(hostRoot, path string) (string, error) {
+	text, err := os.ReadFile(filepath.Join(hostRoot, path))
 	if err != nil {
-		text, err = os.ReadFile(patternFile)
+		text, err = os.ReadFile(path)
 	}
-	return Pattern(strings.TrimSuffix(string(text), "\n")), err
+	return strings.TrimSuffix(string(text), "\n"), err
+}
+
+// ReadPattern returns a path with the ID that core_uses_pid adds to it.
+func ReadPattern(hostRoot string) (Pattern, error) {
+	text, err := readSetting(hostRoot, patternFile)
+	p := Pattern(text)
+	if p.IsFile() && !strings.Contains(text, "%p") {
+		if usesPID, err := readSetting(hostRoot, "/proc/sys/kernel/core_uses_pid"); err == nil && usesPID != "0" {
+			p += ".%p"
+		}
+	}
+	return p, err
 }
 
 // Dir returns the directory of the node in which cores end up, or says why there is none.
@@ -99,9 +111,8 @@ func (p Pattern) names() *regexp.Regexp {
 		case "%p", "%i", "%u", "%g", "%s", "%t", "%c", "%d", "%C":
 			return `\d+`
 		}
-		return `.*`
+		return `.*?`
 	})
-	// Without %p, core_uses_pid appends the ID in the process's own namespace. That is tried last.
-	names, _ := regexp.Compile(`^` + strings.ReplaceAll(expression, ".*", ".*?") + `(?:\.\d+)?(?:\.(?:zst|lz4|xz|gz))?$`) // nil for an odd pattern
+	names, _ := regexp.Compile(`^` + expression + `(?:\.(?:zst|lz4|xz|gz))?$`) // nil for an odd pattern
 	return names
 }

@@ -1,6 +1,7 @@
 package coredir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +21,9 @@ const (
 	ownCores    = ownDir + "/cores"
 	// previousFile holds the pattern to give back, for as long as ours may be in force.
 	previousFile = ownDir + "/previous-pattern"
-	ownPattern   = Pattern("|" + ownDir + "/" + handlerName + " %P %t")
+	// lockFile is held by the agent that has taken the pattern.
+	lockFile   = ownDir + "/lock"
+	ownPattern = Pattern("|" + ownDir + "/" + handlerName + " %P %t")
 )
 
 func (p Pattern) isOurs() bool { return strings.HasPrefix(string(p), "|"+ownDir+"/"+handlerName+" ") }
@@ -28,8 +31,29 @@ func (p Pattern) isOurs() bool { return strings.HasPrefix(string(p), "|"+ownDir+
 // OwnDir returns where the handler puts cores. They are the only ones that may be deleted.
 func OwnDir(hostRoot string) string { return filepath.Join(hostRoot, ownCores) }
 
-// TakePattern has the kernel pipe all cores to the handler, until GiveBackPattern.
-func TakePattern(hostRoot string) error {
+// IsTaken reports whether a running agent has taken the pattern.
+func IsTaken(hostRoot string) bool {
+	_, err := os.Stat(filepath.Join(hostRoot, lockFile))
+	return err == nil && atomicfile.Locked(filepath.Join(hostRoot, lockFile))
+}
+
+// TakePattern has the kernel pipe all cores to the handler, until giveBack is called.
+func TakePattern(hostRoot string) (giveBack func() error, err error) {
+	lock, err := atomicfile.TryLock(filepath.Join(hostRoot, lockFile))
+	if lock == nil {
+		return nil, cmp.Or(err, errors.New("another agent has taken it"))
+	}
+	giveBack = func() error {
+		defer lock.Close()
+		return GiveBackPattern(hostRoot)
+	}
+	if err := take(hostRoot); err != nil {
+		return nil, errors.Join(err, giveBack())
+	}
+	return giveBack, nil
+}
+
+func take(hostRoot string) error {
 	if err := GiveBackPattern(hostRoot); err != nil {
 		return err
 	}
@@ -52,7 +76,7 @@ func TakePattern(hostRoot string) error {
 	return writePattern(hostRoot, string(ownPattern)+"\n")
 }
 
-// GiveBackPattern undoes TakePattern, also that of an agent that was killed. A pattern that someone has set since stays.
+// GiveBackPattern undoes the TakePattern of an agent that was killed. A pattern that someone has set since stays.
 func GiveBackPattern(hostRoot string) error {
 	previous, err := os.ReadFile(filepath.Join(hostRoot, previousFile))
 	if errors.Is(err, fs.ErrNotExist) {

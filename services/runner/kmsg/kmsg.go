@@ -4,10 +4,12 @@ package kmsg
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/logs"
 	"github.com/stackyard/stackyard/services/runner/procfs"
 )
@@ -67,7 +69,7 @@ func Open(path string, from Position) (*Follower, error) {
 func newFollower(source source, live bool, from Position) *Follower {
 	f := &Follower{source: source, live: live, position: from, replaying: true}
 	f.scanner = logs.NewScanner(func(r *logs.Report) {
-		if len(r.Stacks) > 0 && r.Tool == "" {
+		if r.Source == events.Source_SOURCE_KERNEL_LOG {
 			f.add(r, Uptime(r.Place.Offset), procfs.ID(r.Stacks[0].GetThread().GetId()), "")
 		}
 	})
@@ -124,7 +126,12 @@ func (f *Follower) Read() (b Batch, err error) {
 
 func (f *Follower) take(r record) {
 	f.scanner.Place = logs.Place{Offset: logs.Offset(r.stamp)}
-	_, _ = f.scanner.Write([]byte(r.text + "\n")) // no record is too long
+	// Other lines could only begin what is no report, and hold the position back.
+	line := "\n"
+	if strings.Contains(r.text, "segfault at") || strings.HasPrefix(r.text, "traps: ") || strings.HasPrefix(r.text, "Code: ") {
+		line = r.text + line
+	}
+	_, _ = f.scanner.Write([]byte(line)) // no record is too long
 	if kill, cgroup := f.oom.take(r); kill != nil {
 		f.add(kill, r.stamp, procfs.ID(kill.Process.Pid), cgroup)
 	}

@@ -17,7 +17,7 @@ import (
 // The lines are those of mm/oom_kill.c. The summary is rate-limited, so a kill may come without it.
 var (
 	oomSummary = regexp.MustCompile(`^oom-kill:.*?,task_memcg=(.*),task=.*,pid= *(\d+),uid=`)
-	oomKill    = regexp.MustCompile(`^(?:(.*): )?Killed process (\d+) \((.*)\) total-vm:\d+kB, anon-rss:(\d+)kB`)
+	oomKill    = regexp.MustCompile(`^(?:([\w ()]+): )?Killed process (\d+) \((.*)\) total-vm:\d+kB, anon-rss:(\d+)kB`)
 	oomGroup   = regexp.MustCompile(`^Tasks in .* are going to be killed due to memory\.oom\.group set`)
 )
 

@@ -138,7 +138,7 @@ func (r *ring) read() (records []record, failure error) {
 	if i := bytes.LastIndex(text, r.last); len(r.last) > 0 && i >= 0 {
 		text = text[i+len(r.last):]
 	} else if len(r.last) > 0 {
-		failure = errOverrun
+		r.last, failure = nil, errOverrun
 	}
 	for line := range bytes.Lines(text) {
 		m := ringLine.FindSubmatch(line)

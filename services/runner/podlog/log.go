@@ -47,6 +47,8 @@ type log struct {
 	exhausted os.FileInfo
 	// missed is set when the file that was being read was not found. Once may be a rotation under way.
 	missed bool
+	// behind says that its last turn left something unread.
+	behind bool
 	found  int
 }
 
@@ -60,7 +62,7 @@ func (l *log) turn() (more bool, err error) {
 	files, current, err := l.openFrom(path, l.read.File)
 	defer closeAll(files)
 	if err == nil && len(files) == 0 {
-		err = statErr
+		l.exhausted, err = info, statErr
 	}
 	if err != nil || len(files) == 0 {
 		return false, err
@@ -140,7 +142,7 @@ func (l *log) noteRest() {
 }
 
 // age ends the reports that nothing will be added to. before is how far the log had been read before its turn.
-func (l *log) age(before logs.Place, more bool) {
+func (l *log) age(before logs.Place) {
 	if l.scanner == nil {
 		return
 	}
@@ -151,7 +153,7 @@ func (l *log) age(before logs.Place, more bool) {
 		l.progress, l.progressAt = progress, time.Now()
 	}
 	switch silence := time.Since(l.seen); {
-	case more:
+	case l.behind:
 	case silence > abandonment, silence > pause && l.superseded:
 		l.end()
 	case time.Since(l.progressAt) > pause:

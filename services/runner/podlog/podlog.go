@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	listPeriod = 500 * time.Millisecond
+	listPeriod = time.Second
 	// maxLogs is a hundred for each pod of a full node.
 	maxLogs = 1 << 14
 	// maxWeight is for the unfinished reports of all logs. Beyond it, the longest is taken as it is.
@@ -83,7 +83,8 @@ func (f *Follower) Round(ctx context.Context) (more bool, failure error) {
 		if errors.Is(err, fs.ErrNotExist) && (l.read.File != 0 || f.locate(l.path) == l.path) {
 			err = nil
 		}
-		l.age(before, hasMore)
+		l.behind = hasMore
+		l.age(before)
 		more, failure = more || hasMore, cmp.Or(failure, err)
 		for weight += l.weight - weightBefore; weight > maxWeight; {
 			heaviest := slices.MaxFunc(slices.Collect(maps.Values(f.logs)), func(a, b *log) int { return cmp.Compare(a.weight, b.weight) })
@@ -143,7 +144,9 @@ func (f *Follower) list() (failure error) {
 	f.stored = nil
 	for key, l := range f.logs {
 		if !listed[key] {
-			l.end()
+			if l.end(); l.behind {
+				f.Gap(l.name)
+			}
 			delete(f.logs, key)
 		}
 	}

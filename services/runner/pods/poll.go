@@ -36,6 +36,7 @@ const (
 	maxProcesses  = 1 << 15
 	maxThreads    = 1 << 18
 	maxContainers = 1 << 11
+	maxHostDirs   = 16
 )
 
 func (t *Table) path(id procfs.ID, name string) string {
@@ -182,15 +183,31 @@ func (t *Table) read(id procfs.ID, status procfs.Status) (*Process, *objfile.Roo
 	if root == nil {
 		return p, nil
 	}
-	// A runtime's own process is in the container's cgroup before it leaves the host's root.
 	info, err := root.Stat()
-	if err != nil || p.Cgroup.Container == "" || slices.ContainsFunc(t.hostDirs, func(dir os.FileInfo) bool { return os.SameFile(dir, info) }) {
+	if err != nil || p.Cgroup.Container == "" || t.isHosts(info, status.Parent) {
 		host, hostErr := t.host.Stat()
 		p.OnHost = p.Cgroup == Cgroup{} && err == nil && hostErr == nil && os.SameFile(host, info)
 		root.Close()
 		return p, nil
 	}
 	return p, root
+}
+
+// isHosts reports whether the root of a process in a container's cgroup is still that of the node or of its
+// runtime, as it is for a moment. A runtime that has a root of its own shows that as the process's parent.
+func (t *Table) isHosts(root os.FileInfo, parent procfs.ID) bool {
+	inherited := false
+	if theirs, err := os.Stat(t.path(parent, "root")); err == nil && os.SameFile(theirs, root) {
+		cgroups, err := os.ReadFile(t.path(parent, "cgroup"))
+		inherited = err == nil && parseCgroups(string(cgroups)).Container == ""
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	known := slices.ContainsFunc(t.hostDirs, func(dir os.FileInfo) bool { return os.SameFile(dir, root) })
+	if inherited && !known && len(t.hostDirs) < maxHostDirs {
+		t.hostDirs = append(t.hostDirs, root)
+	}
+	return known || inherited
 }
 
 func (t *Table) startOf(id procfs.ID) (started Ticks, ok bool) {

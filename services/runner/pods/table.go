@@ -49,9 +49,8 @@ type thread struct {
 type Table struct {
 	proc      string
 	directory directory
-	// host is the node's root, and hostDirs the directories that no container's root may be.
-	host     *objfile.Root
-	hostDirs []os.FileInfo
+	// host is the node's root.
+	host *objfile.Root
 	// foreignIDs says that the kernel knows these processes by other IDs.
 	foreignIDs bool
 
@@ -59,6 +58,8 @@ type Table struct {
 	processes  map[procfs.ID]*Process
 	threads    map[procfs.ID]thread
 	containers map[Cgroup]*container
+	// hostDirs are the directories that no container's root may be.
+	hostDirs []os.FileInfo
 
 	// These belong to Poll.
 	lastID    procfs.ID

@@ -127,7 +127,14 @@ func (im *image) prepare(m *module) {
 // copyFromMemory lays the read-only segments out as their file, for the unwind table among them.
 func (im *image) copyFromMemory(m *module) *elffile.File {
 	var data []byte
+	readable := func(at addr.ELF) bool { return im.process.ReadMemory(m.Bias.Runtime(at), make([]byte, 1)) == 1 }
 	for _, p := range m.ELF.Loads() {
+		// A core has at most the first page of these, and the rest is not worth its memory.
+		if !readable(p.Addr) {
+			continue
+		} else if !readable(p.Addr + addr.ELF(p.FileSize) - 1) {
+			p.FileSize = min(p.FileSize, pageSize)
+		}
 		if end := uint64(p.Offset) + p.FileSize; p.Flags&elf.PF_W == 0 && p.FileSize <= end && end <= maxImageSize {
 			data = append(data, make([]byte, max(0, int(end)-len(data)))...)
 			im.process.ReadMemory(m.Bias.Runtime(p.Addr), data[p.Offset:end])

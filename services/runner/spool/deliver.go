@@ -17,8 +17,8 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
-// maxLoaded bounds the files that are in memory at once.
-const maxLoaded = 64
+// maxLoaded bounds the files that are in memory at once, unless one alone is larger.
+const maxLoaded = 64 * leastSize
 
 // ErrFilesWait says that the occurrences were delivered, but not all files.
 var ErrFilesWait = errors.New("some symbols wait in the spool; their crashes are named when they arrive")
@@ -62,7 +62,13 @@ type judge func(os.FileInfo, []*events.Occurrence) (goes, matters bool)
 // deliverSealed goes on with the other services when the bus has no room for one.
 func (s *Spool) deliverSealed(ctx context.Context, conn *bus.Conn, log *slog.Logger, sealed []os.FileInfo, judge judge) (refusal error) {
 	refused := map[serviceTag]error{}
-	for some := range slices.Chunk(sealed, maxLoaded) {
+	for len(sealed) > 0 {
+		n := 0
+		for size := int64(0); n < len(sealed) && size < maxLoaded; n++ {
+			size += max(sealed[n].Size(), leastSize)
+		}
+		some := sealed[:n]
+		sealed = sealed[n:]
 		ready, mattering := map[string][]*events.Occurrence{}, []*events.Occurrence{}
 		for _, f := range some {
 			// Once there is an error to return, a refused service's files need not even be read.
