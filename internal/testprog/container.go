@@ -131,7 +131,7 @@ func (n *Node) Start(image, pod string, restarts int) *Container {
 	n.check(err)
 	stdout, err := c.StdoutPipe()
 	n.check(err)
-	if err := c.Cmd.Start(); errors.Is(err, syscall.EPERM) {
+	if err := c.Start(); errors.Is(err, syscall.EPERM) {
 		Missing(n.t, "the right to make namespaces")
 	} else {
 		n.check(err)
@@ -148,4 +148,20 @@ func (n *Node) Start(image, pod string, restarts int) *Container {
 	n.link(c.Log, fmt.Sprintf("var/log/containers/%s_shop_app-%s.log", pod, id))
 	n.Show(c.Process.Pid, "0::"+c.Cgroup)
 	return c
+}
+
+// AwaitCPU returns once the container has run for a fifth of a second more.
+func (c *Container) AwaitCPU(t testing.TB) {
+	used := func() int {
+		const userTime = 13
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", c.Process.Pid))
+		if err != nil {
+			t.Fatal(err)
+		}
+		ticks, _ := strconv.Atoi(strings.Fields(string(text))[userTime]) // the kernel writes a number
+		return ticks
+	}
+	for start := used(); used() < start+20; {
+		time.Sleep(10 * time.Millisecond)
+	}
 }

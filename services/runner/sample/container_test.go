@@ -1,12 +1,9 @@
 package sample
 
 import (
-	"fmt"
 	"io"
 	"os"
-	"strings"
 	"testing"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -24,19 +21,6 @@ func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-// awaitCPU returns once a process has run for a fifth of a second more.
-func awaitCPU(t *testing.T, id procfs.ID) {
-	used := func() (ticks int) {
-		text, err := os.ReadFile(id.Path("stat"))
-		check(t, err)
-		_, _ = fmt.Sscan(strings.Fields(string(text))[13], &ticks)
-		return ticks
-	}
-	for start := used(); used() < start+20; {
-		time.Sleep(10 * time.Millisecond)
 	}
 }
 
@@ -70,7 +54,7 @@ func TestSamplesAndBranchesAreNamedAfterTheirContainer(t *testing.T) {
 		check(t, s.AddProcess(id))
 		done := make(chan struct{})
 		go func() { s.Run(); close(done) }()
-		awaitCPU(t, id)
+		c.AwaitCPU(t)
 		s.Stop()
 		<-done
 		s.Close()

@@ -32,7 +32,8 @@ func TestNoServiceFillsTheSpool(t *testing.T) {
 	s.eventLimit = 16 * leastSize
 	for i, want := range []int{8, 4, 2} {
 		kept := 0
-		for ; kept < 20 && !errors.Is(addFor(s, string(rune('a'+i)), rand.Text()), ErrNoRoom); kept++ {
+		for kept < 20 && !errors.Is(addFor(s, string(rune('a'+i)), rand.Text()), ErrNoRoom) {
+			kept++
 		}
 		if kept != want {
 			t.Errorf("service %d keeps %d files, not %d", i, kept, want)

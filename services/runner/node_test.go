@@ -1,0 +1,89 @@
+package runner
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/site"
+	"github.com/stackyard/stackyard/internal/testbus"
+	"github.com/stackyard/stackyard/internal/testprog"
+	"github.com/stackyard/stackyard/internal/wire"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner/agent"
+)
+
+func TestMain(m *testing.M) { testprog.Main(m) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// logLines passes on each line of a log.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+// The command's agent would sample the whole node, so this one is called with a process of the test's own.
+func TestAgentDeliversAContainersSamplesWhenItStops(t *testing.T) {
+	node := testprog.NewNode(t)
+	stripped, _ := testprog.Strip(t, testprog.Contained(t))
+	c := node.Start(testprog.Image(t, stripped), "api-0", 0)
+	_, err := io.WriteString(c.Stdin, "b")
+	check(t, err)
+
+	var offered sync.Map
+	s := &site.Site{Dir: t.TempDir(), Log: testbus.Log, Services: func(ctx context.Context, conn *bus.Conn) error {
+		stop, err := conn.Serve(ctx, bus.OfferSubject, bus.Typed(func(_ context.Context, offer *wire.FileOffer) (*wire.FileAnswer, error) {
+			offered.Store(offer.File.Path+" "+offer.File.Content, true)
+			return &wire.FileAnswer{}, nil
+		}))
+		if err == nil {
+			<-ctx.Done()
+			stop()
+		}
+		return err
+	}}
+	check(t, s.Do(t.Context(), func(ctx context.Context, conn *bus.Conn) error {
+		lines := make(logLines, 100)
+		log := slog.New(slog.NewTextHandler(lines, nil))
+		stop := testbus.Go(t, func(ctx context.Context) error {
+			defer close(lines)
+			config := Config{Origin: &events.Origin{Node: "n1"}, Site: s, Log: log, Status: &agent.Status{Log: log}}
+			return ServeNode(ctx, config, agent.Node{HostRoot: node.Root}, Targets{PIDs: []int{c.Process.Pid}, Rates: Rates{Hz: 199}})
+		})
+		for line := range lines {
+			if strings.Contains(line, "sampling: ") {
+				testprog.Missing(t, "perf events: "+line)
+			} else if strings.Contains(line, "watching node") {
+				break
+			}
+		}
+		c.AwaitCPU(t)
+		stop()
+
+		stream, err := conn.JS.Stream(ctx, bus.Profiles.Log(0).Stream())
+		check(t, err)
+		msg, err := stream.GetMsg(ctx, 1)
+		check(t, err)
+		batch, tags := &wire.SampleBatch{}, &wire.Tags{}
+		check(t, proto.Unmarshal(msg.Data, batch))
+		check(t, proto.Unmarshal(batch.Series[0].Tags, tags))
+		if _, sent := offered.Load("contained binary"); !sent || tags.Origin.Service != "shop/api/app" || tags.Origin.Node != "n1" {
+			t.Errorf("%v; its binary was offered: %v", tags, sent)
+		}
+		return nil
+	}))
+}
