@@ -51,6 +51,8 @@ type yard struct {
 	binary, dir string
 	env         []string
 	user        *syscall.Credential
+	// flags go before each command.
+	flags []string
 }
 
 func newYard(t testing.TB) *yard {
@@ -122,7 +124,9 @@ func (y *yard) wrapped(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (y *yard) command(args ...string) *exec.Cmd { return y.wrapped(y.binary, args...) }
+func (y *yard) command(args ...string) *exec.Cmd {
+	return y.wrapped(y.binary, slices.Concat(y.flags, args)...)
+}
 
 type result struct {
 	stdout, stderr string

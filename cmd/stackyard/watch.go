@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -62,14 +63,20 @@ func watchCommand(o *options) *cobra.Command {
 		}
 		return untilStopped(cmd, func(ctx context.Context) error {
 			return s.Do(ctx, func(ctx context.Context, conn *bus.Conn) error {
-				return subscription.Receive(ctx, conn.NATS, func(r *events.Report) error {
-					if hook != nil {
-						if err := hook.Post(ctx, r); err != nil {
-							return err
+				for {
+					err := subscription.Receive(ctx, conn.NATS, func(r *events.Report) error {
+						if hook != nil {
+							if err := hook.Post(ctx, r); err != nil {
+								return err
+							}
 						}
+						return o.printReport(r)
+					})
+					if !errors.Is(err, events.ErrNoReport) {
+						return err
 					}
-					return o.printReport(r)
-				})
+					say("%v", err)
+				}
 			})
 		})
 	})

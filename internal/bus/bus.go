@@ -3,6 +3,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,24 +62,45 @@ func (c *Conn) Publish(ctx context.Context, subject string, m proto.Message) (ui
 
 // PublishMsg is Publish for a message that is already encoded.
 func (c *Conn) PublishMsg(ctx context.Context, msg *nats.Msg, options ...jetstream.PublishOpt) (uint64, error) {
+	var ack *jetstream.PubAck
+	err := c.persist(ctx, func(ctx context.Context) (err error) {
+		ack, err = c.JS.PublishMsg(ctx, msg, options...)
+		return err
+	})
+	switch {
+	case err == nil:
+		return ack.Sequence, nil
+	case hasCode(err, errCodeStoreFailed) && strings.Contains(err.Error(), "maximum"):
+		err = ErrFull
+	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant):
+		err = ErrOvertaken
+	}
+	return 0, fmt.Errorf("publishing to %s: %w", msg.Subject, err)
+}
+
+// Stream returns a stream as it is now.
+func (c *Conn) Stream(ctx context.Context, name string) (stream jetstream.Stream, err error) {
+	err = c.persist(ctx, func(ctx context.Context) (err error) {
+		// Without a leader a replica answers, which may be behind.
+		if stream, err = c.JS.Stream(ctx, name); err == nil && c.Replicas > 1 && cmp.Or(stream.CachedInfo().Cluster, &jetstream.ClusterInfo{}).Leader == "" {
+			return jetstream.ErrNoStreamResponse
+		}
+		return err
+	})
+	return stream, err
+}
+
+// persist repeats a request to JetStream while a cluster elects a leader.
+func (c *Conn) persist(ctx context.Context, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
-	for patience := c.patience(); ; {
+	// The disk may merely be slow, so each attempt gets longer.
+	for patience := c.patience(); ; patience += time.Second {
 		attempt, cancel := context.WithTimeout(ctx, patience)
-		ack, err := c.JS.PublishMsg(attempt, msg, options...)
-		cancel()
-		switch {
-		case err == nil:
-			return ack.Sequence, nil
-		case hasCode(err, errCodeStoreFailed) && strings.Contains(err.Error(), "maximum"):
-			err = ErrFull
-		case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant):
-			err = ErrOvertaken
-		case c.Replicas > 1 && isLeaderless(err) && Sleep(ctx, electionPause) == nil:
-			patience = min(patience+time.Second, 3*resendDelay) // the disk may merely be slow
-			continue
+		err := request(attempt)
+		if cancel(); c.Replicas == 1 || !isLeaderless(err) || Sleep(ctx, electionPause) != nil {
+			return err
 		}
-		return 0, fmt.Errorf("publishing to %s: %w", msg.Subject, err)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -26,25 +27,55 @@ type Entry struct {
 	// Time is when the stream took it.
 	Time    time.Time
 	Subject string
+	Header  nats.Header
 	Data    []byte
-	// Last says that no later one was there when it was sent.
-	Last bool
 }
 
-// ErrInterrupted says that Follow has missed a message, and must be called again.
-var ErrInterrupted = errors.New("the reading of a stream was interrupted")
+// errInterrupted says that a message was missed.
+var errInterrupted = errors.New("the reading of a stream was interrupted")
 
 // Follow calls take with a stream's entries from first on, in order, until take returns false or the consumer fails.
 func (c *Conn) Follow(ctx context.Context, stream string, first uint64, take func(Entry) bool) error {
-	making, cancel := context.WithTimeout(ctx, c.patience())
-	defer cancel()
-	consumer, err := c.JS.CreateConsumer(making, stream, jetstream.ConsumerConfig{
-		Name: rand.Text(), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first, AckPolicy: jetstream.AckNonePolicy,
-		Replicas: 1, MemoryStorage: true, InactiveThreshold: readerPatience,
-	})
+	consumer, err := c.newReader(ctx, stream, "", first)
 	if err != nil {
 		return err
 	}
+	return read(ctx, consumer, func(e Entry, _ uint64) bool { return e.Sequence < first || take(e) })
+}
+
+// Each calls take with all that a stream holds on a subject, or on any for "".
+func (c *Conn) Each(ctx context.Context, stream, subject string, take func(Entry)) error {
+	next := uint64(1)
+	// The cluster may place a consumer on a server that is gone.
+	for failures := 0; ; failures++ {
+		consumer, err := c.newReader(ctx, stream, subject, next)
+		if err == nil && consumer.CachedInfo().NumPending > 0 {
+			// A busy stream has no end, and one that is emptied meanwhile has no last message.
+			most := 2 * consumer.CachedInfo().NumPending
+			reading, cancel := context.WithTimeout(ctx, time.Minute)
+			err = read(reading, consumer, func(e Entry, pending uint64) bool {
+				take(e)
+				next, most = e.Sequence+1, most-1
+				return pending > 0 && most > 0
+			})
+			cancel()
+		}
+		if err == nil || ctx.Err() != nil || failures == 2 {
+			return err
+		}
+	}
+}
+
+func (c *Conn) newReader(ctx context.Context, stream, subject string, first uint64) (jetstream.Consumer, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.patience())
+	defer cancel()
+	return c.JS.CreateConsumer(ctx, stream, jetstream.ConsumerConfig{
+		Name: rand.Text(), FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first, AckPolicy: jetstream.AckNonePolicy,
+		Replicas: 1, MemoryStorage: true, InactiveThreshold: readerPatience,
+	})
+}
+
+func read(ctx context.Context, consumer jetstream.Consumer, take func(e Entry, pending uint64) bool) error {
 	messages, err := consumer.Messages(jetstream.PullMaxBytes(maxPulled), jetstream.PullExpiry(PullPeriod), jetstream.PullHeartbeat(HeartbeatPeriod))
 	if err != nil {
 		return err
@@ -57,32 +88,10 @@ func (c *Conn) Follow(ctx context.Context, stream string, first uint64, take fun
 		}
 		meta, err := msg.Metadata()
 		if err != nil || meta.Sequence.Consumer != delivered {
-			return ErrInterrupted
+			return errInterrupted
 		}
-		if meta.Sequence.Stream >= first && !take(Entry{meta.Sequence.Stream, meta.Timestamp, msg.Subject(), msg.Data(), meta.NumPending == 0}) {
+		if !take(Entry{meta.Sequence.Stream, meta.Timestamp, msg.Subject(), msg.Headers(), msg.Data()}, meta.NumPending) {
 			return nil
-		}
-	}
-}
-
-// Each calls take with all that a stream holds.
-func (c *Conn) Each(ctx context.Context, name string, take func(Entry)) error {
-	stream, err := c.JS.Stream(ctx, name)
-	if err != nil || stream.CachedInfo().State.Msgs == 0 {
-		return err
-	}
-	// Should the stream be emptied meanwhile, no message would say that it is the last.
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	for next, failures := uint64(1), 0; ; failures++ {
-		err := c.Follow(ctx, name, next, func(e Entry) bool {
-			take(e)
-			next = e.Sequence + 1
-			return !e.Last && next <= stream.CachedInfo().State.LastSeq+stream.CachedInfo().State.Msgs
-		})
-		// The cluster may have placed the consumer on a server that is gone.
-		if err == nil || ctx.Err() != nil || failures == 2 {
-			return err
 		}
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 // eachDeadLetter gives each with its stream sequence.
 func eachDeadLetter(ctx context.Context, conn *bus.Conn, take func(uint64, *events.DeadLetter)) error {
-	return conn.Each(ctx, bus.DeadStream, func(e bus.Entry) {
+	return conn.Each(ctx, bus.DeadStream, "", func(e bus.Entry) {
 		if letter := (&events.DeadLetter{}); proto.Unmarshal(e.Data, letter) == nil {
 			letter.Time = timestamppb.New(e.Time)
 			take(e.Sequence, letter)

@@ -106,7 +106,7 @@ func describeStream(ctx context.Context, conn *bus.Conn, s *events.StreamStatus)
 func members(ctx context.Context, conn *bus.Conn) ([]*events.Member, error) {
 	// One that beats while the stream is read comes twice.
 	latest := map[string]*events.Member{}
-	err := conn.Each(ctx, bus.MemberStream, func(e bus.Entry) {
+	err := conn.Each(ctx, bus.MemberStream, "", func(e bus.Entry) {
 		m := &events.Member{}
 		if delete(latest, e.Subject); len(e.Data) > 0 && proto.Unmarshal(e.Data, m) == nil {
 			m.Time, m.Silent, latest[e.Subject] = timestamppb.New(e.Time), time.Since(e.Time) > 3*monitor.HeartbeatPeriod+10*time.Second, m

@@ -23,7 +23,11 @@ import (
 // Chunks take turns between two subjects. So what a killed writer left can be
 // purged while the last whole checkpoint stays, which an object store cannot do.
 
-const chunkSize = 512 << 10
+const (
+	chunkSize = 512 << 10
+	// partHeader is for bus.Latest.
+	partHeader = "Stackyard-Checkpoint"
+)
 
 // shelf is a partition's part of the stream of checkpoints.
 type shelf struct {
@@ -39,31 +43,26 @@ type shelf struct {
 }
 
 func (f *Fold) openShelf(ctx context.Context) (*shelf, error) {
-	stream, err := f.Bus.JS.Stream(ctx, f.Source.CheckpointStream())
+	stream, err := f.Bus.Stream(ctx, f.Source.CheckpointStream())
 	return &shelf{Fold: f, ctx: ctx, messages: stream}, err
-}
-
-// latest returns an empty message if there is none.
-func (s *shelf) latest(ctx context.Context, part string) (*jetstream.RawStreamMsg, error) {
-	msg, err := s.messages.GetLastMsgForSubject(ctx, s.Source.CheckpointSubject(part))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return &jetstream.RawStreamMsg{}, nil
-	}
-	return msg, err
 }
 
 // head returns an empty one if there is none.
 func (s *shelf) head(ctx context.Context) (*Checkpoint, error) {
-	msg, err := s.latest(ctx, "head")
+	head := &Checkpoint{}
+	msg, _, err := bus.Latest(ctx, s.messages, s.Source.CheckpointSubject("head"), partHeader)
+	if msg != nil {
+		err = proto.Unmarshal(msg.Data, head)
+	}
 	if err != nil {
 		return nil, err
 	}
-	head := &Checkpoint{}
-	return head, proto.Unmarshal(msg.Data, head)
+	return head, nil
 }
 
 func (s *shelf) publish(subject string, data []byte) error {
-	sequence, err := s.Bus.PublishMsg(s.ctx, &nats.Msg{Subject: subject, Data: data}, jetstream.WithExpectLastSequenceForSubject(s.last, s.Source.CheckpointSubject("*")))
+	msg := &nats.Msg{Subject: subject, Header: nats.Header{partHeader: {"true"}}, Data: data}
+	sequence, err := s.Bus.PublishMsg(s.ctx, msg, jetstream.WithExpectLastSequenceForSubject(s.last, s.Source.CheckpointSubject("*")))
 	s.last = max(s.last, sequence)
 	return err
 }
@@ -74,7 +73,7 @@ func (s *shelf) purge(subject string, before uint64) error {
 
 // save returns the latest checkpoint, which is another owner's if that one is further.
 func (s *shelf) save(ctx context.Context) (*Checkpoint, error) {
-	last, err := s.latest(ctx, "*")
+	_, last, err := bus.Latest(ctx, s.messages, s.Source.CheckpointSubject("*"), partHeader)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +82,7 @@ func (s *shelf) save(ctx context.Context) (*Checkpoint, error) {
 		return before, err
 	}
 	head := &Checkpoint{Format: s.DB.Version(), Slot: 1 - before.Slot}
-	s.last, s.chunks = last.Sequence, s.Source.CheckpointSubject(fmt.Sprint(head.Slot))
+	s.last, s.chunks = last, s.Source.CheckpointSubject(fmt.Sprint(head.Slot))
 	mark := s.Source.CheckpointSubject("mark")
 	if err := s.publish(mark, nil); err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ type Fold struct {
 }
 
 func (f *Fold) openLog(ctx context.Context) (jetstream.Stream, error) {
-	stream, err := f.Bus.JS.Stream(ctx, f.Source.Stream())
+	stream, err := f.Bus.Stream(ctx, f.Source.Stream())
 	if err != nil {
 		return nil, fmt.Errorf("opening log %s: %w", f.Source.Stream(), err)
 	}

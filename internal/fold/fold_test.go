@@ -153,3 +153,38 @@ func TestIDsAreForgottenAfterTheHorizon(t *testing.T) {
 		}
 	}))
 }
+
+func TestTheOldestIDsMakeRoom(t *testing.T) {
+	o, begin := newOwner(t, testbus.Start(t)), time.Now()
+	check(t, o.DB.Update(false, func(b *store.Batch) {
+		tx := &Tx{Batch: b}
+		at := func(i int) time.Time { return begin.Add(time.Duration(i) * time.Second) }
+		for i := range 10 {
+			tx.Time = at(i)
+			tx.Admit(fmt.Sprint(i), at(i))
+			tx.forget(4)
+		}
+		for i := range 10 {
+			if tx.Admit(fmt.Sprint(i), at(i)) || tx.Seen(fmt.Sprint(i)) != (i >= 6) {
+				t.Errorf("%d counts again, or is remembered wrongly", i)
+			}
+		}
+		if !tx.Admit("late", at(6)) || Losses(&b.Reader)["events older than the IDs that the store has room for"] != 6 {
+			t.Errorf("losses: %v", Losses(&b.Reader))
+		}
+	}))
+}
+
+func TestAnotherLogOfTheSameLengthIsAnError(t *testing.T) {
+	conn, other := testbus.Start(t), testbus.Start(t)
+	logEntries(t, conn, "a", "b")
+	logEntries(t, other, "a", "c", "d")
+	o := newOwner(t, conn)
+	stop := testbus.Go(t, o.Run)
+	o.result()
+	stop()
+	o.Bus = other
+	if err := o.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "another entry") {
+		t.Errorf("got %v", err)
+	}
+}

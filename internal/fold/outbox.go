@@ -183,16 +183,13 @@ func (o *outbox) publishFenced(ctx context.Context, msg *nats.Msg, subjects, num
 }
 
 func (o *outbox) readFence(ctx context.Context, subjects string) (fence, error) {
-	stream, err := o.Bus.JS.Stream(ctx, events.ReportStream)
+	stream, err := o.Bus.Stream(ctx, events.ReportStream)
 	if err != nil {
 		return fence{}, err
 	}
-	last, err := stream.GetLastMsgForSubject(ctx, subjects)
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return fence{}, nil
+	report, last, err := bus.Latest(ctx, stream, subjects, numberHeader)
+	if report == nil {
+		return fence{sequence: last}, err
 	}
-	if err != nil {
-		return fence{}, err
-	}
-	return fence{last.Sequence, last.Header.Get(numberHeader)}, nil
+	return fence{last, report.Header.Get(numberHeader)}, nil
 }

@@ -34,7 +34,7 @@ func (s *Subscription) openDurable(ctx context.Context, stream jetstream.Stream)
 	if err != nil {
 		return nil, err
 	}
-	return consumer.Messages(jetstream.PullMaxMessages(1))
+	return pull(consumer, 1)
 }
 
 // acknowledged holds a message for as long as handle takes, and acknowledges it if that succeeds.

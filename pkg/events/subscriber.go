@@ -3,9 +3,11 @@ package events
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -51,30 +53,59 @@ type Subscription struct {
 	next uint64
 }
 
+// ErrNoReport says that a message could not be decoded. Calling Receive again goes on after it.
+var ErrNoReport = errors.New("it is no report")
+
+// interruption is a failure of the bus that may pass.
+type interruption struct{ error }
+
 // Receive calls handle for each report, until ctx ends, the connection closes
-// or handle fails, and returns why. It may be called again, with another
-// connection too, and goes on after the last report that was handled.
+// or handle fails, and returns why. It outlasts the loss of a server. It may be called
+// again, with another connection too, and goes on after the last report that was handled.
 func (s *Subscription) Receive(ctx context.Context, nc *nats.Conn, handle func(*Report) error) error {
-	messages, err := s.open(ctx, nc)
-	if err != nil {
-		return fmt.Errorf("subscribing to %s: %w", s.Filter.Subject(), err)
+	for first := true; ; first = false {
+		messages, err := s.open(ctx, nc)
+		switch {
+		case err == nil:
+			err = s.take(ctx, messages, handle)
+			messages.Stop()
+		case first:
+			return fmt.Errorf("subscribing to %s: %w", s.Filter.Subject(), err)
+		default:
+			err = interruption{err}
+		}
+		cause, interrupted := errors.AsType[interruption](err)
+		if !interrupted {
+			return err
+		} else if nc.IsClosed() {
+			return cause.error
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(heartbeat / 4):
+		}
 	}
-	defer messages.Stop()
-	for {
+}
+
+func (s *Subscription) take(ctx context.Context, messages jetstream.MessagesContext, handle func(*Report) error) error {
+	for delivered := uint64(1); ; delivered++ {
 		msg, err := messages.Next(jetstream.NextContext(ctx))
 		if err != nil {
-			return err
+			return interruption{err}
 		}
 		meta, err := msg.Metadata()
-		if err != nil {
-			return err
+		if err != nil || s.Durable == "" && meta.Sequence.Consumer != delivered {
+			return interruption{errors.New("a report was missed")}
+		} else if s.Durable == "" && meta.Sequence.Stream < s.next {
+			continue
 		}
 		report := &Report{}
 		if err := proto.Unmarshal(msg.Data(), report); err != nil {
 			if s.next = meta.Sequence.Stream + 1; s.Durable != "" {
 				err = errors.Join(err, msg.Term())
 			}
-			return fmt.Errorf("message %d on %s is no report: %w", meta.Sequence.Stream, msg.Subject(), err)
+			return fmt.Errorf("message %d on %s: %w: %w", meta.Sequence.Stream, msg.Subject(), ErrNoReport, err)
 		}
 		if s.Durable != "" {
 			err = acknowledged(ctx, msg, func() error { return handle(report) })
@@ -86,6 +117,13 @@ func (s *Subscription) Receive(ctx context.Context, nc *nats.Conn, handle func(*
 		}
 		s.next = meta.Sequence.Stream + 1
 	}
+}
+
+// A consumer that was lost with its server shows after two missed heartbeats.
+const heartbeat = time.Second
+
+func pull(consumer jetstream.Consumer, ahead int) (jetstream.MessagesContext, error) {
+	return consumer.Messages(jetstream.PullMaxMessages(ahead), jetstream.PullHeartbeat(heartbeat), jetstream.PullExpiry(5*heartbeat))
 }
 
 func (s *Subscription) open(ctx context.Context, nc *nats.Conn) (jetstream.MessagesContext, error) {
@@ -103,13 +141,12 @@ func (s *Subscription) open(ctx context.Context, nc *nats.Conn) (jetstream.Messa
 	if s.next == 0 && !s.FromStart {
 		s.next = stream.CachedInfo().State.LastSeq + 1
 	}
-	consumer, err := stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
-		FilterSubjects: []string{s.Filter.Subject()},
-		DeliverPolicy:  jetstream.DeliverByStartSequencePolicy,
-		OptStartSeq:    max(s.next, 1),
+	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		Name: rand.Text(), FilterSubject: s.Filter.Subject(), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: max(s.next, 1),
+		AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: time.Minute,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return consumer.Messages(jetstream.PullMaxMessages(32))
+	return pull(consumer, 32)
 }

@@ -12,9 +12,6 @@ import (
 	"github.com/stackyard/stackyard/internal/wire"
 )
 
-// maxCachedMaps bounds the bytes of all modules' block maps. Beyond it the cache begins anew.
-const maxCachedMaps = 256 << 20
-
 // blockMaps returns the functions that hold some sorted addresses. The symbolizer makes those that the cache lacks.
 func (p *partition) blockMaps(ctx context.Context, id string, addresses []addr.ELF) (*wire.BlockMaps, error) {
 	// With no addresses, it only says which files it has now.
@@ -60,13 +57,7 @@ func appendAddresses(to []uint64, addresses []addr.ELF) []uint64 {
 }
 
 func cacheMaps(b *store.Batch, prefix string, maps []*wire.BlockMap) {
-	const sizeKey = blocksPrefix + "bytes"
-	if b.Number(sizeKey) > maxCachedMaps {
-		b.DeleteBetween(blocksPrefix, blocksPrefix+"\xff")
-	}
 	for _, m := range maps {
-		value := wire.Marshal(m)
-		b.SetBytes(fmt.Sprintf("%s%016x", prefix, m.GetStart()), value)
-		b.Add(sizeKey, uint64(len(value)))
+		b.Set(fmt.Sprintf("%s%016x", prefix, m.GetStart()), m)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/stackyard/stackyard/internal/bus"
-	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/wire"
 )
@@ -79,12 +78,11 @@ func (p *partition) keepWithinLimit(ctx context.Context) error {
 }
 
 func (p *partition) shrinkTo(ctx context.Context, limit uint64) error {
-	isFull := func() bool { return p.DB.Size("") > limit+p.DB.Size(fold.Prefix) }
-	if !isFull() {
+	if p.DB.Size("") <= limit {
 		return nil
 	}
 	// Records that were overwritten count until then.
-	if err := p.DB.Compact(ctx, ""); err != nil || p.DB.Size("") < limit/10*9+p.DB.Size(fold.Prefix) {
+	if err := p.DB.Compact(ctx, ""); err != nil || p.DB.Size("") < limit/10*9 {
 		return err
 	}
 	var issues int

@@ -46,7 +46,7 @@ func (s *fileStore) evict(ctx context.Context, excess int64, now time.Time) erro
 	if err != nil {
 		return err
 	}
-	if err := s.removeLeftovers(ctx, objects, now); err != nil {
+	if err := s.removeLeftovers(ctx, now); err != nil {
 		return err
 	}
 	needed, err := s.needed(ctx)
@@ -107,24 +107,23 @@ func (s *fileStore) remove(ctx context.Context, file *jetstream.ObjectInfo) erro
 }
 
 // removeLeftovers purges the chunks of uploads whose replica was killed.
-func (s *fileStore) removeLeftovers(ctx context.Context, objects []*jetstream.ObjectInfo, now time.Time) error {
+func (s *fileStore) removeLeftovers(ctx context.Context, now time.Time) error {
 	stream, err := s.Bus.JS.Stream(ctx, bus.FileStream)
 	if err != nil {
 		return err
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(bus.FilePrefix+">"))
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(chunkSubject("*")))
+	if err != nil {
+		return err
+	}
+	// Chunks are listed first, so that none belongs to a file that came after the list of files.
+	objects, err := s.all(ctx)
 	if err != nil {
 		return err
 	}
 	subjects := info.State.Subjects
 	for _, object := range objects {
 		delete(subjects, chunkSubject(object.NUID))
-		delete(subjects, infoSubject(object.Name))
-	}
-	for subject := range subjects {
-		if !strings.HasPrefix(subject, chunkSubject("")) {
-			return nil // the list lacks a file, so its chunks would seem to be leftovers
-		}
 	}
 	for subject := range subjects {
 		last, err := stream.GetLastMsgForSubject(ctx, subject)

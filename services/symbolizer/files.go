@@ -35,8 +35,7 @@ const (
 // fileStore is the object store of binaries and debug files. Nothing in it is overwritten.
 type fileStore struct {
 	Config
-	objects jetstream.ObjectStore
-	stream  jetstream.Stream
+	stream jetstream.Stream
 
 	mu       sync.Mutex
 	listings map[elffile.ID]listing
@@ -52,12 +51,8 @@ type listing struct {
 }
 
 func openFileStore(ctx context.Context, config Config) (*fileStore, error) {
-	objects, err := config.Bus.JS.ObjectStore(ctx, bus.FileBucket)
-	if err != nil {
-		return nil, err
-	}
 	stream, err := config.Bus.JS.Stream(ctx, bus.FileStream)
-	return &fileStore{Config: config, objects: objects, stream: stream, listings: map[elffile.ID]listing{}, owners: map[symfile.Name]chan struct{}{}}, err
+	return &fileStore{Config: config, stream: stream, listings: map[elffile.ID]listing{}, owners: map[symfile.Name]chan struct{}{}}, err
 }
 
 // listed returns what held last did, if that is recent.
@@ -77,10 +72,10 @@ func (s *fileStore) held(ctx context.Context, id elffile.ID, fresh bool) ([]stri
 	}
 	found := listing{made: time.Now()}
 	for _, content := range symfile.Contents {
-		if _, err := s.objects.GetInfo(ctx, symfile.Name{ID: id, Content: content}.String()); err == nil {
-			found.contents = append(found.contents, string(content))
-		} else if !errors.Is(err, jetstream.ErrObjectNotFound) {
+		if info, _, err := s.info(ctx, symfile.Name{ID: id, Content: content}.String()); err != nil {
 			return nil, err
+		} else if info != nil {
+			found.contents = append(found.contents, string(content))
 		}
 	}
 	s.mu.Lock()
@@ -136,8 +131,8 @@ func (s *fileStore) store(ctx context.Context, name symfile.Name, shownPath stri
 	if err != nil {
 		return false, err
 	}
-	_, err = s.objects.GetInfo(ctx, name.String())
-	if alreadyHeld = err == nil; errors.Is(err, jetstream.ErrObjectNotFound) {
+	info, _, err := s.info(ctx, name.String())
+	if alreadyHeld = info != nil; !alreadyHeld && err == nil {
 		err = s.put(ctx, shownPath, obtain)
 	}
 	if release(); err != nil {
@@ -194,16 +189,6 @@ func (s *fileStore) pull(ctx context.Context, offer *wire.FileOffer, w io.Writer
 		offset += uint64(len(chunk))
 	}
 	return nil
-}
-
-func (s *fileStore) all(ctx context.Context) ([]*jetstream.ObjectInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	objects, err := s.objects.List(ctx)
-	if errors.Is(err, jetstream.ErrNoObjectsFound) {
-		return nil, nil
-	}
-	return objects, err
 }
 
 // list answers with the modules that have files.

@@ -1,6 +1,7 @@
 package symbolizer
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -26,6 +27,9 @@ import (
 
 // transferTimeout is the longest that storing a file may take. Chunks that have no file by then are leftovers.
 const transferTimeout = time.Hour
+
+// fileHeader is for bus.Latest.
+const fileHeader = "Stackyard-File"
 
 func chunkSubject(nuid string) string { return bus.FilePrefix + "C." + nuid }
 
@@ -59,15 +63,40 @@ func (s *fileStore) put(ctx context.Context, shownPath string, obtain func() (sy
 	if err != nil {
 		return err
 	}
-	if _, err = s.Bus.PublishMsg(ctx, &nats.Msg{Subject: infoSubject(info.Name), Data: encoded}, jetstream.WithExpectLastSequencePerSubject(0)); !errors.Is(err, bus.ErrOvertaken) {
-		return err
+	for {
+		msg := &nats.Msg{Subject: infoSubject(info.Name), Header: nats.Header{fileHeader: {"true"}}, Data: encoded}
+		switch winner, last, err := s.info(ctx, info.Name); {
+		case err != nil:
+			return err
+		case winner == nil:
+			if _, err = s.Bus.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(last)); !errors.Is(err, bus.ErrOvertaken) {
+				return err
+			}
+		case winner.NUID == info.NUID: // its message was sent twice
+			return nil
+		default:
+			return s.purge(ctx, chunkSubject(info.NUID))
+		}
 	}
-	// The other writer may be this one, whose message was sent twice.
-	winner, err := s.objects.GetInfo(ctx, info.Name)
-	if err != nil || winner.NUID == info.NUID {
-		return err
+}
+
+// info returns nil if a file is not stored, and the sequence that storing it must follow.
+func (s *fileStore) info(ctx context.Context, name string) (*jetstream.ObjectInfo, uint64, error) {
+	msg, last, err := bus.Latest(ctx, s.stream, infoSubject(name), fileHeader)
+	if msg == nil {
+		return nil, last, err
 	}
-	return s.purge(ctx, chunkSubject(info.NUID))
+	info := &jetstream.ObjectInfo{}
+	return info, last, json.Unmarshal(msg.Data, info)
+}
+
+func (s *fileStore) all(ctx context.Context) (objects []*jetstream.ObjectInfo, err error) {
+	err = s.Bus.Each(ctx, bus.FileStream, infoSubject("")+"*", func(e bus.Entry) {
+		if info := (&jetstream.ObjectInfo{}); e.Header.Get(fileHeader) != "" && json.Unmarshal(e.Data, info) == nil {
+			info.ModTime, objects = e.Time, append(objects, info)
+		}
+	})
+	return objects, err
 }
 
 // putChunks publishes each on condition that the one before is the last, so that none is there twice.
@@ -93,9 +122,9 @@ func (s *fileStore) purge(ctx context.Context, subject string) error {
 }
 
 func (s *fileStore) get(ctx context.Context, name symfile.Name, w io.Writer) error {
-	info, err := s.objects.GetInfo(ctx, name.String())
-	if err != nil {
-		return err
+	info, _, err := s.info(ctx, name.String())
+	if info == nil || err != nil {
+		return cmp.Or(err, fmt.Errorf("%s is not stored", name))
 	}
 	digest := sha256.New()
 	for i, last := uint32(0), uint64(0); i < info.Chunks; i++ {
