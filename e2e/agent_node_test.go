@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"os/exec"
@@ -48,6 +49,8 @@ func TestAgentReadsNoFileOfTheHostForAContainer(t *testing.T) {
 	// This core names the host's files, and claims to be of a process of the host.
 	forged, err := os.ReadFile(testprog.Core(t, secret, "null"))
 	check(t, err)
+	const pidBeforeName = 16 // in struct elf_prpsinfo
+	binary.LittleEndian.PutUint32(forged[bytes.Index(forged, []byte("faults\x00"))-pidBeforeName:], uint32(onHost.Process.Pid))
 	d.place(fmt.Sprintf("var/crash/core.faults.0.%s.%d.%d000000", testprog.Boot, onHost.Process.Pid, d.at.Unix()), forged)
 	agent.stopAfter(4)
 
