@@ -17,6 +17,7 @@ import (
 	"github.com/stackyard/stackyard/internal/addr"
 	"github.com/stackyard/stackyard/internal/cfi"
 	"github.com/stackyard/stackyard/internal/elffile"
+	"github.com/stackyard/stackyard/internal/mmap"
 	"github.com/stackyard/stackyard/internal/pclntab"
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/wire"
@@ -77,7 +78,12 @@ func OpenIn(root *Root, path string) (*File, error) {
 
 // Adopt takes over an open file, and closes it even if it fails.
 func Adopt(path string, handle *os.File) (*File, error) {
-	parsed, err := elffile.Map(handle)
+	var parsed *elffile.File
+	// Its owner may truncate it at any moment.
+	err := mmap.Guard(func() (err error) {
+		parsed, err = elffile.Map(handle)
+		return err
+	})
 	if err != nil {
 		handle.Close()
 		return nil, err
