@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -151,23 +150,6 @@ func (c *courier) enqueue(crashes ...*waitingCrash) {
 	case c.wake <- struct{}{}:
 	default:
 	}
-}
-
-// keep tries each place in turn. It returns the one that worked, or the first error.
-func (c *courier) keep(add func(*place) error) (*place, error) {
-	var first error
-	for i := range c.places {
-		p := &c.places[i]
-		err := p.check(true)
-		if err == nil {
-			err = add(p)
-		}
-		if err == nil {
-			return p, nil
-		}
-		first = cmp.Or(first, err)
-	}
-	return nil, first
 }
 
 func (c *courier) run(ctx context.Context) {

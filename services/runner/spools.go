@@ -62,6 +62,23 @@ func (p *place) check(create bool) error {
 	return err
 }
 
+// keep tries each place in turn. It returns the one that worked, or the first error.
+func (c *courier) keep(add func(*place) error) (*place, error) {
+	var first error
+	for i := range c.places {
+		p := &c.places[i]
+		err := p.check(true)
+		if err == nil {
+			err = add(p)
+		}
+		if err == nil {
+			return p, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, first
+}
+
 // Drain delivers all that is spooled for a site, by any command.
 func Drain(ctx context.Context, s *site.Site, conn *bus.Conn) error { return drain(ctx, s, conn, nil) }
 
