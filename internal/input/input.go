@@ -19,8 +19,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// headSize holds an ELF header.
-const headSize = 64
+// headSize reaches an ELF file's type. Any more would wait on a pipe that has brought one short line.
+const headSize = 18
 
 // maxWindow is that of zstd --long, and bounds the memory of decompressing.
 const maxWindow = 128 << 20
