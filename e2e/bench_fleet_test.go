@@ -91,7 +91,7 @@ func relay(b *testing.B, conn *bus.Conn, messages []*nats.Msg) time.Duration {
 	defer consuming.Stop()
 	arrived, begin := make(chan error), time.Now()
 	go func() {
-		arrived <- conn.Follow(ctx, "second", 1, func(e bus.Entry) bool { return int(e.Sequence) < len(messages) })
+		arrived <- conn.Follow(ctx, "second", "", 1, func(e bus.Entry) bool { return int(e.Sequence) < len(messages) })
 	}()
 	publishAll(b, conn, "first.", messages, nil)
 	check(b, <-arrived)

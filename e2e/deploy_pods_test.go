@@ -24,23 +24,13 @@ func runPods(n *kubeNode, y *yard, credentials string) {
 	t := n.t
 	tenant := startTenant(n)
 	var pods []*runningPod
-	var snippets kubePod
 	for _, pod := range n.pods {
 		spec := n.spec(pod)
-		if pod.Spec.Containers[0].Name == "snippets" {
-			snippets = pod
-			continue
-		}
 		if pod.Spec.HostPID {
 			spec.Process.Args = append(spec.Process.Args, "--hz=0") // or it would sample the whole machine
 		}
 		pods = append(pods, n.start(pod, spec))
 	}
-	// A worker that meets half of the streams exits, and there is no kubelet to start it again.
-	for _, p := range pods {
-		p.awaitProbes()
-	}
-	pods = append(pods, n.start(snippets, n.spec(snippets)))
 	token, err := os.ReadFile(filepath.Join(credentials, "http-token"))
 	check(t, err)
 	for _, p := range pods {

@@ -47,6 +47,7 @@ recorded of this build. With -p, it is made from a perf.data, from the text of "
 	timeFlag(flags, "until", "only branches before", func(t time.Time) { b.query.Until = max(1, t.UnixMilli()) })
 	flags.StringArrayVarP(&b.profiles, "perfdata", "p", nil, "convert this `file`, or - for stdin; may be repeated")
 	flags.StringVar(&b.format, "format", "fdata", "`fdata`, preagg or profgen")
+	offer(flags, "format", bolt.Formats...)
 	flags.StringVarP(&b.output, "output", "o", "", "write to this `file`, or - for stdout")
 	flags.BoolVar(&b.plain, "plain", false, "use the plain samples of -p, even if it has branch stacks")
 	for _, name := range []string{"nl", "ba", "basic-events"} {

@@ -3,14 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/stackyard/stackyard/internal/phrase"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -27,65 +26,37 @@ func originFlags(flags *pflag.FlagSet, purpose string) *events.Origin {
 	}
 	flags.Func("service", purpose+" this service `name`", checked(func(v string) error { origin.Service = v; return nil }))
 	flags.Func("release", purpose+" this release `name`", checked(func(v string) error { origin.Release = v; return nil }))
-	flags.Func("label", purpose+" this `key=value`; may be repeated", checked(func(v string) error {
-		key, value, ok := strings.Cut(v, "=")
-		if !ok {
-			return errors.New("want key=value")
-		}
-		origin.Labels[key] = value
-		return nil
-	}))
+	flags.Func("label", purpose+" this `key=value`; may be repeated", checked(func(v string) error { return phrase.AddLabel(origin, v) }))
 	return origin
 }
 
 // enumFlag adds a flag that takes the tokens of a protobuf enum, given its names by number.
-func enumFlag[E interface {
-	~int32
-	Token() string
-}](flags *pflag.FlagSet, target *E, name, purpose string, names map[int32]string) {
-	var tokens []string
-	values := slices.Sorted(maps.Keys(names))[1:] // 0 is unspecified
-	for _, value := range values {
-		tokens = append(tokens, E(value).Token())
-	}
-	choices := strings.Join(tokens, ", ")
-	flags.Func(name, fmt.Sprintf("%s this `%s`: %s", purpose, name, choices), func(token string) error {
-		i := slices.Index(tokens, strings.ToLower(token))
-		if i < 0 {
-			return fmt.Errorf("want one of %s", choices)
-		}
-		*target = E(values[i])
-		return nil
+func enumFlag[E phrase.Enum](flags *pflag.FlagSet, target *E, name, purpose string, names map[int32]string) {
+	tokens := phrase.Tokens[E](names)
+	flags.Func(name, fmt.Sprintf("%s this `%s`: %s", purpose, name, strings.Join(tokens, ", ")), func(token string) (err error) {
+		*target, err = phrase.Token[E](names, token)
+		return err
 	})
-}
-
-// parseDuration is time.ParseDuration, with whole days too.
-func parseDuration(text string) (time.Duration, error) {
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		return time.Duration(days) * 24 * time.Hour, nil
-	}
-	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 {
-		return 0, errors.New("want a length of time, such as 90m, 12h or 7d")
-	}
-	return d, nil
+	offer(flags, name, tokens...)
 }
 
 // timeFlag adds a flag that takes a time, or how long ago that was.
 func timeFlag(flags *pflag.FlagSet, name, purpose string, set func(time.Time)) {
 	flags.Func(name, purpose+" this `time`: 12h or 7d ago, or such as 2030-01-31T09:00:00Z", func(text string) error {
-		if d, err := parseDuration(text); err == nil {
-			set(time.Now().Add(-d))
-			return nil
+		t, err := phrase.Time(text)
+		set(t)
+		return err
+	})
+}
+
+// countFlag adds a flag that takes a number from 0. Its default is what target holds.
+func countFlag(flags *pflag.FlagSet, target *uint32, name, usage string) {
+	flags.Func(name, usage, func(text string) error {
+		n, err := strconv.ParseUint(text, 10, 31)
+		if *target = uint32(n); err != nil {
+			return errors.New("want a whole number from 0")
 		}
-		// The last two are local, as are the times that are shown.
-		for _, layout := range []string{time.RFC3339, time.DateTime, time.DateOnly} {
-			if t, err := time.ParseInLocation(layout, text, time.Local); err == nil {
-				set(t)
-				return nil
-			}
-		}
-		return errors.New("want a length of time, such as 90m, 12h or 7d, or a time, such as 2030-01-31T09:00:00Z")
+		return nil
 	})
 }
 

@@ -28,9 +28,12 @@ func issuesListCommand(o *options) *cobra.Command {
 	query := &wire.IssueQuery{Origin: originFlags(cmd.Flags(), "only issues seen with")}
 	enumFlag(cmd.Flags(), &query.State, "state", "only issues in", events.State_name)
 	timeFlag(cmd.Flags(), "since", "only issues seen since", func(t time.Time) { query.Since = timestamppb.New(t) })
-	cmd.Flags().Uint32Var(&query.Limit, "limit", 0, "list only so `many` (default: all)")
+	enumFlag(cmd.Flags(), &query.Kind, "kind", "only issues of", events.Kind_name)
+	cmd.Flags().StringVar(&query.Search, "search", "", "only issues with all these `words` in their title or service")
+	countFlag(cmd.Flags(), &query.Limit, "limit", "list only so `many` (default: all)")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error {
 		var listing client.Listing
+		query.Brief = !o.json
 		err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
 			listing, err = client.Issues(ctx, conn, query)
 			return err
@@ -53,7 +56,7 @@ func issuesListCommand(o *options) *cobra.Command {
 func issuesShowCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use: "show ID", Short: "Show an issue's latest occurrence in full, and its counts by time, site, caller, release, node and label",
-		Example: "  stackyard issues show 3fa9    # the beginning of an ID is enough",
+		Example: "  stackyard issues show 3fa9    # the beginning of an ID is enough", ValidArgsFunction: o.completeIssues,
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
 				return usageError("show needs the ID of one issue")

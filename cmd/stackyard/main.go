@@ -70,6 +70,7 @@ func execute(args []string) int {
 		statusCommand(&o), deadLettersCommand(&o), credentialsCommand())
 	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
 	o.register(root.PersistentFlags())
+	addCompletions(root)
 	addVersion(root)
 	if found, _, _ := root.Find(args); found == bolt {
 		args = withLongFlags(args)

@@ -26,6 +26,8 @@ var errStarting = errors.New("it is not connected yet")
 type member struct {
 	listen, tokenFile string
 	health            monitor.Health
+	// server is set by run, if there is one.
+	server *monitor.Server
 	// node defaults to the host's name.
 	node string
 	// describe, if set, adds to each heartbeat. It is called about once a second.
@@ -34,7 +36,7 @@ type member struct {
 
 func memberFlags(flags *pflag.FlagSet) *member {
 	m := &member{}
-	flags.StringVar(&m.listen, "listen", "", "serve /healthz, /readyz and /metrics at this `address` (default with --nats: a free port of 127.0.0.1)")
+	flags.StringVar(&m.listen, "listen", "", "serve HTTP, with /healthz, /readyz and /metrics, at this `address` (default with --nats: a free port of 127.0.0.1)")
 	flags.StringVar(&m.tokenFile, "token-file", "", "`file` with the token that HTTP asks for; needed off loopback")
 	return m
 }
@@ -52,18 +54,11 @@ func (m *member) run(cmd *cobra.Command, s *site.Site, role string, serve func(c
 	alive, stop := context.WithCancel(cmd.Context())
 	defer stop()
 	if m.listen != "" {
-		server, err := monitor.Listen(m.listen, m.tokenFile, &m.health)
-		if errors.Is(err, monitor.ErrNeedsToken) {
-			return usageError("--listen %s: %w", m.listen, err)
-		} else if err != nil {
+		if err := m.open(); err != nil {
 			return err
 		}
-		s.Log.Info("serving HTTP", "url", server.URL())
-		beside.Go(func() {
-			if err := server.Serve(alive); err != nil {
-				s.Log.Error("HTTP has stopped", "error", err)
-			}
-		})
+		s.Log.Info("serving HTTP", "url", m.server.URL())
+		beside.Go(func() { m.serveHTTP(alive, s.Log) })
 	}
 	if !s.Embedded() {
 		m.health.Set("bus", errStarting)
@@ -73,6 +68,19 @@ func (m *member) run(cmd *cobra.Command, s *site.Site, role string, serve func(c
 		defer context.AfterFunc(ctx, func() { m.health.Set("process", errors.New("it is stopping")) })()
 		return serve(ctx)
 	})
+}
+
+func (m *member) open() (err error) {
+	if m.server, err = monitor.Listen(m.listen, m.tokenFile, &m.health); errors.Is(err, monitor.ErrNeedsToken) {
+		return usageError("--listen %s: %w", m.listen, err)
+	}
+	return err
+}
+
+func (m *member) serveHTTP(ctx context.Context, log *slog.Logger) {
+	if err := m.server.Serve(ctx); err != nil {
+		log.Error("HTTP has stopped", "error", err)
+	}
 }
 
 // beat has a connection of its own, so that it works whatever the member does with the bus.

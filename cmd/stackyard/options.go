@@ -27,6 +27,8 @@ import (
 type options struct {
 	dataDir, servers, credentials, tlsCA string
 	json                                 bool
+	// webURL is set by a command that serves the web pages.
+	webURL string
 }
 
 func (o *options) register(flags *pflag.FlagSet) {
@@ -87,7 +89,7 @@ func (o *options) site() (*site.Site, error) {
 			})
 		})
 		services.Go(func() error {
-			return reporter.Run(ctx, fold.Config{Bus: conn, Dir: filepath.Join(dir, "reporter"), Log: s.Log})
+			return reporter.Run(ctx, fold.Config{Bus: conn, Dir: filepath.Join(dir, "reporter"), Log: s.Log, WebURL: o.webURL})
 		})
 		services.Go(func() error {
 			return aggregator.Run(ctx, fold.Config{Bus: conn, Dir: filepath.Join(dir, "aggregator"), Log: s.Log})

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,10 +10,10 @@ import (
 	"time"
 
 	"golang.org/x/term"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/render"
+	"github.com/stackyard/stackyard/internal/wire"
 )
 
 // decorated reports whether f may get colour and progress lines.
@@ -29,16 +27,11 @@ func styleFor(f *os.File) render.Style {
 
 func writeJSON[M proto.Message](w io.Writer, messages ...M) error {
 	for _, m := range messages {
-		data, err := protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(m)
+		line, err := wire.JSON(m)
 		if err != nil {
 			return err
 		}
-		// protojson varies its spacing on purpose.
-		var line bytes.Buffer
-		if err := json.Compact(&line, data); err != nil {
-			return err
-		}
-		if _, err := w.Write(append(line.Bytes(), '\n')); err != nil {
+		if _, err := w.Write(append(line, '\n')); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/client"
@@ -29,7 +28,7 @@ type profileOptions struct {
 	// base holds only what differs from the query.
 	base           *wire.ProfileQuery
 	format, output string
-	limit          uint
+	limit          uint32
 	branches       []*events.BranchProfile
 }
 
@@ -47,7 +46,7 @@ Besides your own labels, --label takes node, process and thread.`,
   stackyard profile --service api --since 1h --base-since 25h --base-until 24h`,
 	}
 	flags := cmd.Flags()
-	p := &profileOptions{options: o, query: &wire.ProfileQuery{Origin: originFlags(flags, "only samples with")}, base: &wire.ProfileQuery{Origin: &events.Origin{}}}
+	p := &profileOptions{options: o, limit: 30, query: &wire.ProfileQuery{Origin: originFlags(flags, "only samples with")}, base: &wire.ProfileQuery{Origin: &events.Origin{}}}
 	for _, f := range []struct {
 		name, purpose string
 		target        *int64
@@ -60,45 +59,25 @@ Besides your own labels, --label takes node, process and thread.`,
 	flags.StringVar(&p.base.Origin.Release, "base-release", "", "compare with the release of this `name`")
 	flags.StringVar(&p.format, "format", "top", "`top`, folded or pprof")
 	flags.StringVarP(&p.output, "output", "o", "", "write to this `file`, not to stdout")
-	flags.UintVar(&p.limit, "limit", 30, "show so `many` functions in a top; 0 is all")
+	countFlag(flags, &p.limit, "limit", "show so `many` functions in a top; 0 is all (default 30)")
+	offer(flags, "format", "top", "folded", "pprof")
 	cmd.RunE = action(func(cmd *cobra.Command, _ []string) error { return p.run(cmd.Context()) })
 	return cmd
 }
 
-// baseQuery returns nil if nothing is to be compared.
-func (p *profileOptions) baseQuery() (*wire.ProfileQuery, error) {
-	byTime, release := p.base.Since+p.base.Until != 0, p.base.Origin.Release
-	base := proto.CloneOf(p.query)
-	switch {
-	case !byTime && release == "":
-		return nil, nil
-	case release != "" && !byTime && p.query.Origin.Release == "":
-		return nil, usageError("--base-release needs the --release to compare it with")
-	case release != "":
-		base.Origin.Release = release
-	}
-	if byTime {
-		// A base that is given no end runs up to the other side's beginning.
-		if base.Since, base.Until = p.base.Since, p.base.Until; base.Until == 0 && p.query.Since > base.Since {
-			base.Until = p.query.Since
-		}
-	}
-	return base, nil
-}
-
 func (p *profileOptions) run(ctx context.Context) error {
-	baseQuery, err := p.baseQuery()
+	baseQuery, err := client.BaseQuery(p.query, p.base)
 	switch {
+	case errors.Is(err, client.ErrNoRelease):
+		return usageError("--base-release needs the --release to compare it with")
 	case err != nil:
-		return err
+		return usageError("%w", err)
 	case !slices.Contains([]string{"top", "folded", "pprof"}, p.format):
 		return usageError("--format is top, folded or pprof, not %q", p.format)
 	case p.json && p.format != "top":
 		return usageError("--json goes with --format top only")
 	case p.format == "pprof" && p.output == "" && term.IsTerminal(int(os.Stdout.Fd())):
 		return usageError("pprof is not text; give -o FILE")
-	case p.query.Until != 0 && p.query.Until <= p.query.Since, baseQuery.GetUntil() != 0 && baseQuery.Until <= baseQuery.Since:
-		return usageError("the span of time ends before it begins")
 	}
 	var found, base *profile.Profile
 	err = p.options.query(ctx, func(ctx context.Context, conn *bus.Conn) (err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -17,13 +18,34 @@ import (
 	"github.com/stackyard/stackyard/internal/site"
 	"github.com/stackyard/stackyard/services/aggregator"
 	"github.com/stackyard/stackyard/services/reporter"
+	"github.com/stackyard/stackyard/services/reporter/web"
 	"github.com/stackyard/stackyard/services/symbolizer"
 )
 
 func serveCommand(o *options) *cobra.Command {
 	return group("serve", "Run one service until stopped", serveRunnerCommand(o), serveSymbolizerCommand(o),
-		serveKeeperCommand(o, "aggregator", "Keep CPU samples and branches, and answer with profiles", aggregator.Run),
-		serveKeeperCommand(o, "reporter", "Count occurrences in issues, and tell subscribers", reporter.Run))
+		serveKeeperCommand(o, "aggregator", "Keep CPU samples and branches, and answer with profiles", func(ctx context.Context, config fold.Config, _ *member) error {
+			return aggregator.Run(ctx, config)
+		}), serveReporterCommand(o))
+}
+
+func serveReporterCommand(o *options) *cobra.Command {
+	var public string
+	cmd := serveKeeperCommand(o, "reporter", "Count occurrences in issues, tell subscribers, and serve the web pages", func(ctx context.Context, config fold.Config, m *member) error {
+		if config.WebURL = public; public == "" && m.server.IsLocal() {
+			config.WebURL = m.server.URL()
+		}
+		m.server.Mount(web.API(config.Bus), web.Pages())
+		return reporter.Run(ctx, config)
+	})
+	cmd.Flags().Func("url", "the `URL` at which people reach the web pages, for the links in reports (default: that of --listen, on loopback)", func(text string) error {
+		u, err := url.Parse(text)
+		if public = strings.TrimSuffix(text, "/"); err != nil || u.Scheme != "http" && u.Scheme != "https" || public != u.Scheme+"://"+u.Host || u.Host == "" {
+			return errors.New("want a scheme and a host, such as https://stackyard.example.com")
+		}
+		return nil
+	})
+	return cmd
 }
 
 // serviceCommand returns one that makes the streams if it is the first, and then calls run.
@@ -85,7 +107,7 @@ func serveSymbolizerCommand(o *options) *cobra.Command {
 	})
 }
 
-func serveKeeperCommand(o *options, role, short string, run func(context.Context, fold.Config) error) *cobra.Command {
+func serveKeeperCommand(o *options, role, short string, run func(context.Context, fold.Config, *member) error) *cobra.Command {
 	var config fold.Config
 	check := func() error {
 		if config.Replicas < 1 || config.Ordinal >= config.Replicas {
@@ -95,7 +117,7 @@ func serveKeeperCommand(o *options, role, short string, run func(context.Context
 	}
 	cmd := serviceCommand(o, role, short, check, func(ctx context.Context, s *site.Site, conn *bus.Conn, m *member) error {
 		config.Bus, config.Dir, config.Log, config.Health = conn, fleetDir(s, role), s.Log, &m.health
-		return run(ctx, config)
+		return run(ctx, config, m)
 	})
 	cmd.Flags().IntVar(&config.Replicas, "replicas", 1, "how `many` replicas share the partitions")
 	cmd.Flags().Func("ordinal", "which of them this is: a `number` from 0, or a pod's name that ends in one (default 0)", func(text string) error {

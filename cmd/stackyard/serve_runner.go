@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -123,7 +125,12 @@ func checkNodeFlags(flags *pflag.FlagSet, origin *events.Origin, isAgent bool) e
 
 func serveSnippets(ctx context.Context, s *site.Site, sandboxes int, health *monitor.Health) error {
 	job := func(ctx context.Context, conn *bus.Conn) error {
-		worker, err := snippets.Start(ctx, snippets.Config{Bus: conn, Sandboxes: sandboxes, Log: s.Log})
+		config := snippets.Config{Bus: conn, Sandboxes: sandboxes, Log: s.Log}
+		worker, err := snippets.Start(ctx, config)
+		for conn.Fleet && errors.Is(err, snippets.ErrNoQueue) && bus.Sleep(ctx, time.Second) == nil {
+			health.Set(monitor.Startup, err)
+			worker, err = snippets.Start(ctx, config)
+		}
 		if err != nil {
 			return err
 		}

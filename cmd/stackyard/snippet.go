@@ -14,6 +14,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/input"
+	"github.com/stackyard/stackyard/internal/phrase"
 	"github.com/stackyard/stackyard/internal/snippet"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/snippets"
@@ -28,7 +29,7 @@ func snippetFlags(flags *pflag.FlagSet, options *events.SnippetOptions, timeout 
 	job, origin := &events.SnippetJob{Options: options}, originFlags(flags, "with --report-faults, file them under")
 	flags.StringVar(&job.CPU, "cpu", "", "run only on this `model`, such as znver4; \"snippet runners\" lists them")
 	flags.Func("timeout", "the CPU `time` that one run may take (default "+timeout+")", func(text string) error {
-		d, err := parseDuration(text)
+		d, err := phrase.Duration(text)
 		if options.Timeout = durationpb.New(d); err != nil || d == 0 || d > snippet.MaxTimeout {
 			return fmt.Errorf("want a length of time up to %v, such as 50ms", snippet.MaxTimeout)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/client"
 	"github.com/stackyard/stackyard/internal/names"
+	"github.com/stackyard/stackyard/internal/phrase"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -22,13 +23,13 @@ import (
 func triageCommands(o *options) []*cobra.Command {
 	var until *timestamppb.Timestamp
 	command := func(use, short string, what wire.Action, args cobra.PositionalArgs) *cobra.Command {
-		return &cobra.Command{Use: use, Short: short, Args: args, RunE: action(func(cmd *cobra.Command, args []string) error {
+		return &cobra.Command{Use: use, Short: short, Args: args, ValidArgsFunction: o.completeIssues, RunE: action(func(cmd *cobra.Command, args []string) error {
 			return o.triage(cmd.Context(), &wire.Command{Id: rand.Text(), Action: what, IssueId: args[0], OtherIds: args[1:], Until: until})
 		})}
 	}
 	mute := command("mute ID", "Go on counting an issue, but report nothing of it", wire.Action_ACTION_MUTE, cobra.ExactArgs(1))
 	mute.Flags().Func("for", "end the mute after this `duration`, such as 12h or 7d (default: never)", func(text string) error {
-		d, err := parseDuration(text)
+		d, err := phrase.Duration(text)
 		if until = timestamppb.New(time.Now().Add(d)); err == nil && d == 0 {
 			return errors.New("want a length of time above zero")
 		}

@@ -68,7 +68,9 @@ func rightsOf(role string, keys map[string]string, partitions int) rights {
 	var (
 		anyone  = all(api(bus.LayoutStream, "INFO"), subscribe(inbox(role)+">"))
 		member  = all(anyone, publish(bus.MemberPrefix+role+".*"))
-		service = all(member, api("*", "INFO"), api(bus.LayoutStream, "CREATE"), publish(bus.DeadPrefix+"*"))
+		service = all(member, api("*", "INFO"), api(bus.LayoutStream, "CREATE"), publish(bus.DeadPrefix+"*", "$JS.API.STREAM.NAMES"))
+		// The reporter needs this for its web pages.
+		look    = all(api("*", "INFO"), consume(events.ReportStream), consume(bus.MemberStream), ask("stackyard.query.*.*", commands, bus.ModulesSubject))
 		capture = publish(bus.CrashPrefix+"*", events.OccurrencePrefix+"*", bus.Profiles.LogPrefix()+"*", bus.OfferSubject, inbox("symbolizer")+bus.AnswerToken+".*")
 	)
 	for _, stream := range (bus.Layout{PartitionCount: partitions, Fleet: true}).Streams() {
@@ -84,18 +86,17 @@ func rightsOf(role string, keys map[string]string, partitions int) rights {
 		return all(service, consume(bus.CrashStream), consume(bus.FileStream), api(bus.FileStream, "MSG.GET", "PURGE"),
 			publish(bus.FilePrefix+">", logs, events.InboxPrefix+"*."+bus.ChunkToken+".*"), answer("stackyard.symbols.*"), ask(query("needed", "sampled")...))
 	case "aggregator":
-		return all(service, keep(bus.Profiles, partitions), publish(logs), ask(bus.NamesSubject, bus.BlocksSubject), answer(query("profile", "branches", "sampled")...))
+		return all(service, keep(bus.Profiles, partitions), publish(logs), ask(bus.NamesSubject, bus.BlocksSubject), answer(query("profile", "timeline", "branches", "sampled")...))
 	case "reporter":
 		served := append(query("issues", "receipt", "wanted", "progress", "rule", "needed"), commands)
 		return all(service, keep(bus.Issues, partitions), publish(events.Filter{}.Subject(), bus.RevisionPrefix+"*"), api(events.ReportStream, "MSG.GET"),
-			answer(served...), ask(query("profile", "branches")...))
+			answer(served...), look)
 	case "person":
-		return all(anyone, capture, api("*", "INFO"), consume(events.ReportStream), consume(bus.MemberStream), consume(bus.DeadStream),
-			ask("stackyard.query.*.*", commands, bus.ModulesSubject), subscribe(events.Filter{}.Subject(), events.SnippetAnswerPrefix+"*"),
+		return all(anyone, capture, look, consume(bus.DeadStream), subscribe(events.Filter{}.Subject(), events.SnippetAnswerPrefix+"*"),
 			publish(events.SnippetQueuePrefix+"*", events.SnippetRunnersSubject, inbox("snippets")+">"))
 	case "subscriber":
-		// It alone may use the default inbox, so that any NATS client works as it is.
-		return all(anyone, consume(events.ReportStream), subscribe("stackyard.reports.>", "_INBOX.>"))
+		// The second inbox is for other clients than ours. The default one would show it an admin's replies.
+		return all(anyone, consume(events.ReportStream), subscribe("stackyard.reports.>", "_INBOX_subscriber.>"))
 	default:
 		return all(publish(">"), subscribe(">"))
 	}

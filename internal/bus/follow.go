@@ -34,9 +34,9 @@ type Entry struct {
 // errInterrupted says that a message was missed.
 var errInterrupted = errors.New("the reading of a stream was interrupted")
 
-// Follow calls take with a stream's entries from first on, in order, until take returns false or the consumer fails.
-func (c *Conn) Follow(ctx context.Context, stream string, first uint64, take func(Entry) bool) error {
-	consumer, err := c.newReader(ctx, stream, "", first)
+// Follow calls take with a stream's entries on a subject, or on any for "", from first on, in order, until take returns false or the consumer fails.
+func (c *Conn) Follow(ctx context.Context, stream, subject string, first uint64, take func(Entry) bool) error {
+	consumer, err := c.newReader(ctx, stream, subject, first)
 	if err != nil {
 		return err
 	}

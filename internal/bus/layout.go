@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -28,6 +30,7 @@ const (
 	formatVersion = 1
 	// snippetRetention clears away the batches for a CPU that no runner has any more.
 	snippetRetention = time.Hour
+	maxMaking        = 8
 	memberRetention  = 24 * time.Hour
 	// duplicateWindow is the least that NATS allows. Folds remove duplicates, and
 	// a server that starts reads all messages within the window again.
@@ -131,15 +134,23 @@ func Provision(ctx context.Context, nc *nats.Conn, wanted Layout) (*Conn, error)
 	if err != nil {
 		return nil, err
 	}
+	// A stream that another service is making is listed at once, but answers only when it has a leader.
+	var existing []string
+	listing := c.JS.StreamNames(ctx)
+	for name := range listing.Name() {
+		existing = append(existing, name)
+	}
+	if err := listing.Err(); err != nil {
+		return nil, fmt.Errorf("listing the streams: %w", err)
+	}
+	var making errgroup.Group
+	making.SetLimit(maxMaking)
 	for _, config := range c.Streams() {
-		if _, err = c.JS.Stream(ctx, config.Name); errors.Is(err, jetstream.ErrStreamNotFound) {
-			err = c.create(ctx, c.JS, config)
-		}
-		if err != nil {
-			return nil, err
+		if !slices.Contains(existing, config.Name) {
+			making.Go(func() error { return c.create(ctx, c.JS, config) })
 		}
 	}
-	return c, nil
+	return c, making.Wait()
 }
 
 func claim(ctx context.Context, nc *nats.Conn, l Layout) (*Conn, error) {

@@ -68,6 +68,9 @@ func (p Partition) SampledSubject() string { return fmt.Sprintf("stackyard.query
 // ProfileSubject answers a wire.ProfileQuery.
 func (p Partition) ProfileSubject() string { return fmt.Sprintf("stackyard.query.%d.profile", p) }
 
+// TimelineSubject answers a wire.TimelineQuery.
+func (p Partition) TimelineSubject() string { return fmt.Sprintf("stackyard.query.%d.timeline", p) }
+
 // BranchSubject answers a wire.BranchQuery.
 func (p Partition) BranchSubject() string { return fmt.Sprintf("stackyard.query.%d.branches", p) }
 

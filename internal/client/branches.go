@@ -36,9 +36,7 @@ type ModuleBranches struct {
 func FindBranches(ctx context.Context, conn *bus.Conn, query *wire.BranchQuery) (*Branches, error) {
 	all, byID := &Branches{Losses: map[string]uint64{}}, map[string]*ModuleBranches{}
 	err := askAggregators(ctx, conn, bus.Partition.BranchSubject, query, func(part *wire.BranchPart) (err error) {
-		for what, n := range part.GetLosses() {
-			all.Losses[what] += n
-		}
+		addAll(all.Losses, part.GetLosses())
 		for _, added := range part.GetModules() {
 			sum := added.GetSum()
 			m := byID[sum.GetModuleId()]

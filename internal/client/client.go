@@ -19,7 +19,20 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
-const pageTimeout = time.Minute
+const (
+	pageTimeout  = time.Minute
+	maxRelatives = 100
+)
+
+// NotFoundError says that an ID names no one issue.
+type NotFoundError string
+
+func (e NotFoundError) Error() string { return string(e) }
+
+// RefusedError says why a command makes no sense.
+type RefusedError string
+
+func (e RefusedError) Error() string { return string(e) }
 
 func askPage(ctx context.Context, conn *bus.Conn, subject string, request, page proto.Message) error {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
@@ -62,9 +75,9 @@ func Issues(ctx context.Context, conn *bus.Conn, query *wire.IssueQuery) (Listin
 	for i := range parts {
 		part := &parts[i]
 		for _, issue := range part.Issues {
-			byPosition[wire.Position(issue)] = issue
+			byPosition[query.GetOrder().Position(issue)] = issue
 		}
-		addLosses(listing.Losses, part.Losses)
+		addAll(listing.Losses, part.Losses)
 		listing.More = listing.More || part.More
 	}
 	for _, position := range slices.Sorted(maps.Keys(byPosition)) {
@@ -87,7 +100,7 @@ func IssueInFull(ctx context.Context, conn *bus.Conn, prefix string) (*events.Is
 	if err != nil || issue.GetCulprit() == "" {
 		return issue, err
 	}
-	listing, err := Issues(ctx, conn, &wire.IssueQuery{Culprit: issue.GetCulprit(), Brief: true})
+	listing, err := Issues(ctx, conn, &wire.IssueQuery{Culprit: issue.GetCulprit(), Brief: true, Limit: maxRelatives})
 	for _, other := range listing.Issues {
 		if other.GetService() != issue.GetService() {
 			issue.Breakdown.Relatives = append(issue.Breakdown.Relatives, &events.Relative{Service: other.GetService(), IssueId: other.GetId(), Count: other.GetCount()})
@@ -100,17 +113,18 @@ func normalID(prefix string) string { return strings.ToValidUTF8(strings.ToLower
 
 func oneIssue(ctx context.Context, conn *bus.Conn, prefix string, query *wire.IssueQuery) (*events.Issue, error) {
 	if query.IdPrefix = normalID(prefix); prefix == "" {
-		return nil, errors.New("an issue's ID cannot be empty")
+		return nil, NotFoundError("an issue's ID cannot be empty")
 	}
+	query.Limit = 2
 	listing, err := Issues(ctx, conn, query)
 	switch found := listing.Issues; {
 	case len(found) == 1 && found[0].GetId() == query.IdPrefix: // no partition that is missing can have it too
 	case err != nil:
 		return nil, err
 	case len(found) == 0:
-		return nil, fmt.Errorf("there is no issue %q; `stackyard issues list` shows the IDs", prefix)
+		return nil, NotFoundError(fmt.Sprintf("there is no issue %q; `stackyard issues list` shows the IDs", prefix))
 	case len(found) > 1:
-		return nil, fmt.Errorf("%d issues begin with %q, such as %s and %s", len(found), prefix, found[0].GetId(), found[1].GetId())
+		return nil, NotFoundError(fmt.Sprintf("several issues begin with %q, such as %s and %s", prefix, found[0].GetId(), found[1].GetId()))
 	}
 	return listing.Issues[0], nil
 }

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -27,7 +26,7 @@ func Change(ctx context.Context, conn *bus.Conn, command *wire.Command) (*wire.O
 			return nil, err
 		}
 		if c.OtherIds[i] = other.GetId(); other.GetService() != issue.GetService() {
-			return nil, fmt.Errorf("issue %s is of service %q, and %s of %q; only one service's issues can be merged", other.GetId(), other.GetService(), issue.GetId(), issue.GetService())
+			return nil, RefusedError(fmt.Sprintf("issue %s is of service %q, and %s of %q; only one service's issues can be merged", other.GetId(), other.GetService(), issue.GetId(), issue.GetService()))
 		}
 	}
 	if given := normalID(c.GetIssueId()); c.GetAction() == wire.Action_ACTION_UNMERGE && !strings.HasPrefix(issue.GetId(), given) {
@@ -43,7 +42,7 @@ func obtain(ctx context.Context, conn *bus.Conn, p bus.Partition, c *wire.Comman
 		return nil, err
 	}
 	if outcome.GetRefusal() != "" {
-		return nil, errors.New(outcome.GetRefusal())
+		return nil, RefusedError(outcome.GetRefusal())
 	}
 	return outcome, nil
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,4 +49,44 @@ func askAggregators[Part any, P interface {
 		}
 	}
 	return err
+}
+
+// Timeline is like Profile.
+func Timeline(ctx context.Context, conn *bus.Conn, query *wire.TimelineQuery) (*wire.Timeline, error) {
+	sum := &wire.Timeline{Services: map[string]float64{}, Releases: map[string]float64{}}
+	return sum, askAggregators(ctx, conn, bus.Partition.TimelineSubject, query, func(part *wire.Timeline) error {
+		sum.Steps = append(sum.Steps, make([]float64, max(0, len(part.Steps)-len(sum.Steps)))...)
+		for i, seconds := range part.Steps {
+			sum.Steps[i] += seconds
+		}
+		addAll(sum.Services, part.Services)
+		addAll(sum.Releases, part.Releases)
+		return nil
+	})
+}
+
+// ErrNoRelease says that a base names a release, and the other side neither one nor another time.
+var ErrNoRelease = errors.New("a base's release needs the release to compare it with")
+
+// BaseQuery checks a query, and returns that of its base, given what differs there. It is nil if nothing does.
+func BaseQuery(query, differs *wire.ProfileQuery) (base *wire.ProfileQuery, err error) {
+	byTime, release := differs.GetSince()+differs.GetUntil() != 0, differs.GetOrigin().GetRelease()
+	if release != "" && !byTime && query.GetOrigin().GetRelease() == "" {
+		return nil, ErrNoRelease
+	} else if byTime || release != "" {
+		base = proto.CloneOf(query)
+		base.Origin.Release = cmp.Or(release, base.Origin.Release)
+	}
+	if byTime {
+		// A base that is given no end runs up to the other side's beginning.
+		if base.Since, base.Until = differs.Since, differs.Until; base.Until == 0 && query.Since > base.Since {
+			base.Until = query.Since
+		}
+	}
+	for _, q := range []*wire.ProfileQuery{query, base} {
+		if q.GetUntil() != 0 && q.Until <= q.Since {
+			return nil, errors.New("the span of time ends before it begins")
+		}
+	}
+	return base, nil
 }

@@ -60,11 +60,11 @@ func Status(ctx context.Context, conn *bus.Conn) (*events.Status, error) {
 	}
 	asking.Wait()
 	for _, m := range status.Members {
-		addLosses(status.Losses, m.GetLosses())
+		addAll(status.Losses, m.GetLosses())
 	}
 	var missing []string
 	for _, p := range status.Partitions {
-		if addLosses(status.Losses, p.GetLosses()); p.GetMissing() {
+		if addAll(status.Losses, p.GetLosses()); p.GetMissing() {
 			missing = append(missing, fmt.Sprint(p.GetService(), " ", p.GetNumber()))
 		}
 	}
@@ -74,7 +74,7 @@ func Status(ctx context.Context, conn *bus.Conn) (*events.Status, error) {
 	return status, err
 }
 
-func addLosses(sum, more map[string]uint64) {
+func addAll[N uint64 | float64](sum, more map[string]N) {
 	for what, n := range more {
 		sum[what] += n
 	}

@@ -47,6 +47,7 @@ type Fold struct {
 	// Source is the log that it folds.
 	Source bus.Log
 
+	webURL string
 	stream jetstream.Stream
 	apply  func(tx *Tx, entry []byte)
 	// committed is the cursor. done is the last entry whose letters were offered to the bus too.
@@ -148,7 +149,7 @@ func (f *Fold) run(ctx context.Context) error {
 func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry, room *semaphore.Weighted) error {
 	for next := f.committed.get() + 1; ; {
 		var gap error
-		err := f.Bus.Follow(ctx, f.Source.Stream(), next, func(e bus.Entry) bool {
+		err := f.Bus.Follow(ctx, f.Source.Stream(), "", next, func(e bus.Entry) bool {
 			// A consumer skips what retention removed, without a word.
 			if e.Sequence != next {
 				gap = f.mismatch(next-1, fmt.Sprintf("goes on with entry %d", e.Sequence))

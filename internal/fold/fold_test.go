@@ -39,7 +39,7 @@ func count(tx *Tx, entry []byte) {
 	}
 	if tx.Admit(id, at) {
 		tx.Add("count", 1)
-		tx.Report(&events.Report{Id: id, Kind: events.Kind_KIND_CRASH, Service: "s", Change: events.Change(1 + tx.Sequence%2)})
+		tx.Report(&events.Report{Id: id, Kind: events.Kind_KIND_CRASH, Service: "s", Change: events.Change(1 + tx.Sequence%2)}, "")
 	}
 	if id == "poison" {
 		panic(id)

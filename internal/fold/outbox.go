@@ -14,6 +14,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/store"
+	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -134,7 +135,10 @@ func (o *outbox) deliverAll(ctx context.Context, parcels []*parcel) error {
 
 func (o *outbox) deliver(ctx context.Context, p *parcel) (err error) {
 	msg := nats.NewMsg(p.GetSubject())
-	switch msg.Data = p.GetBody(); {
+	if msg.Data = p.GetBody(); o.webURL != "" && p.GetPage() != "" {
+		msg.Data = append(msg.Data, wire.Marshal(&events.Report{Url: o.webURL + p.GetPage()})...) // messages in a row decode as one
+	}
+	switch {
 	case p.GetFence() == "":
 		_, err = o.Bus.PublishMsg(ctx, msg)
 	case time.Since(p.GetTime().AsTime()) > bus.ReportRetention-expiryMargin:

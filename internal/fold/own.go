@@ -29,6 +29,8 @@ type Config struct {
 	// It owns the partitions whose number, modulo Replicas, is its Ordinal. With no Replicas it owns all.
 	Replicas, Ordinal int
 	Health            *monitor.Health
+	// WebURL is where people reach the web pages, if anywhere.
+	WebURL string
 }
 
 // Service is what is particular to the aggregator, or to the reporter.
@@ -85,7 +87,7 @@ func (o *owner) keep(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
 	for {
-		err := o.work(ctx, &Fold{Bus: o.Bus, DB: db, Log: o.Log, Source: o.source})
+		err := o.work(ctx, &Fold{Bus: o.Bus, DB: db, Log: o.Log, Source: o.source, webURL: o.WebURL})
 		if ctx.Err() != nil {
 			return nil
 		} else if !o.Bus.Fleet || db.Failure() != nil || errors.Is(err, bus.ErrUnusable) {

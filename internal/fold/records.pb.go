@@ -30,7 +30,9 @@ type Letter struct {
 	// For a report, the subjects that share its fence. Empty for a job.
 	Fence string `protobuf:"bytes,3,opt,name=fence,proto3" json:"fence,omitempty"`
 	// The time of the log entry that caused it.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	// For a report, the path of its web page. Where that is served is no part of the fold.
+	Page          string `protobuf:"bytes,5,opt,name=page,proto3" json:"page,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -91,6 +93,13 @@ func (x *Letter) GetTime() *timestamppb.Timestamp {
 		return x.Time
 	}
 	return nil
+}
+
+func (x *Letter) GetPage() string {
+	if x != nil {
+		return x.Page
+	}
+	return ""
 }
 
 // Checkpoint is the head of a store's copy on the bus.
@@ -185,12 +194,13 @@ var File_internal_fold_records_proto protoreflect.FileDescriptor
 
 const file_internal_fold_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1binternal/fold/records.proto\x12\x11stackyard.fold.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"|\n" +
+	"\x1binternal/fold/records.proto\x12\x11stackyard.fold.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x01\n" +
 	"\x06Letter\x12\x18\n" +
 	"\asubject\x18\x01 \x01(\tR\asubject\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x14\n" +
 	"\x05fence\x18\x03 \x01(\tR\x05fence\x12.\n" +
-	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x9d\x01\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
+	"\x04page\x18\x05 \x01(\tR\x04page\"\x9d\x01\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\x04R\x06format\x12\x16\n" +

@@ -133,10 +133,10 @@ func Losses(r *store.Reader) map[string]uint64 {
 	return losses
 }
 
-// Report publishes a report exactly once, after the change is committed.
-func (tx *Tx) Report(r *events.Report) {
+// Report publishes a report exactly once, after the change is committed. page is the path of its web page.
+func (tx *Tx) Report(r *events.Report, page string) {
 	subject := events.Filter{Kind: r.GetKind(), Service: r.GetService(), Change: r.GetChange()}.Subject()
-	tx.post(&Letter{Subject: subject, Body: wire.Marshal(r), Fence: events.Filter{Service: r.GetService()}.Subject()})
+	tx.post(&Letter{Subject: subject, Body: wire.Marshal(r), Page: page, Fence: events.Filter{Service: r.GetService()}.Subject()})
 }
 
 // Send publishes a job at least once, after the change is committed.

@@ -3,7 +3,6 @@ package monitor
 import (
 	"bytes"
 	"context"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net"
@@ -15,17 +14,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// minToken keeps a token from being guessed.
-const minToken = 16
+const (
+	// minToken keeps a token from being guessed.
+	minToken = 16
+	// maxRequest bounds the headers, and the body.
+	maxRequest = 64 << 10
+)
 
 // ErrNeedsToken says that others could reach an address.
 var ErrNeedsToken = errors.New("off loopback, HTTP needs a token: give --token-file")
 
-// Server answers /healthz, /readyz and /metrics.
+// Server answers /healthz, /readyz and /metrics, and guards what is mounted.
 type Server struct {
 	listener net.Listener
 	token    []byte
 	health   *Health
+	mux      http.ServeMux
 }
 
 // Listen takes the path of the file with the token, which only loopback may do without.
@@ -52,13 +56,25 @@ func Listen(address, tokenFile string, health *Health) (*Server, error) {
 // URL returns where it listens.
 func (s *Server) URL() string { return "http://" + s.listener.Addr().String() }
 
+// IsLocal reports whether only this machine can reach it.
+func (s *Server) IsLocal() bool { return s.listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
+
+// Mount adds an API, which needs the token, and pages, which must hold no data. It may be called while the server runs.
+func (s *Server) Mount(api, pages http.Handler) {
+	s.mux.Handle("/api/", s.guard(api))
+	s.mux.HandleFunc("POST /login", s.login)
+	s.mux.Handle("/", pages)
+}
+
 // Serve returns when ctx has ended.
 func (s *Server) Serve(ctx context.Context) error {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", s.ready)
-	mux.Handle("GET /metrics", s.guard(promhttp.Handler()))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10}
+	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	s.mux.HandleFunc("GET /readyz", s.ready)
+	s.mux.Handle("GET /metrics", s.guard(promhttp.Handler()))
+	server := &http.Server{
+		Handler:           s.protect(http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(&s.mux, maxRequest))),
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: maxRequest,
+	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
@@ -76,20 +92,4 @@ func (s *Server) ready(w http.ResponseWriter, r *http.Request) {
 	default:
 		http.Error(w, "not ready", http.StatusServiceUnavailable)
 	}
-}
-
-func (s *Server) admits(r *http.Request) bool {
-	given, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	return s.token == nil || subtle.ConstantTimeCompare([]byte(given), s.token) == 1
-}
-
-func (s *Server) guard(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !s.admits(r) {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			http.Error(w, "this needs the token, as Authorization: Bearer TOKEN", http.StatusUnauthorized)
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
 }

@@ -29,17 +29,8 @@ func (s Style) Issue(issue *events.Issue, change events.Change) string {
 	if merged := issue.GetMergedIds(); len(merged) > 0 && (s.Full || change == events.Change_CHANGE_MERGED) {
 		p.line("It now includes %s.", Escape(strings.Join(merged, ", ")))
 	}
-	switch f, m := culpritOf(issue.GetLatest()); {
-	case !issue.GetProvisional():
-	case f.GetModuleId() == "" && f.GetModule() != "":
-		p.line("It is grouped by address, as the build of %s is not known. `stackyard ingest --binary FILE` gives names.", Clip(f.GetModule(), maxName))
-	case f.GetModuleId() == "":
-		p.line("It is grouped by address, as the report names no module. For a static program, `stackyard ingest --binary FILE` gives names.")
-	default:
-		p.line("It is grouped by address until its symbols arrive: stackyard symbols upload PATH")
-		if m != nil && m.GetBuildId() == "" {
-			p.line("Without a build ID, only the file in its .gnu_debuglink can match. Link with -Wl,--build-id.")
-		}
+	for _, line := range WhyProvisional(issue) {
+		p.line("%s", line)
 	}
 	p.breakdown(issue)
 	return p.String()
@@ -98,14 +89,8 @@ func (s Style) seen(issue *events.Issue) string {
 
 func (p *page) occurrence(o *events.Occurrence, title string) {
 	fmt.Fprintf(p, "%s: %s\n", p.paint(bold, Clip(o.GetOrigin().GetService(), maxName)), p.paint(red, Clip(title, 2*maxName)))
-	for _, line := range evidence(o) {
+	for _, line := range Cause(o) {
 		p.line("%s", line)
-	}
-	if text, ok := explanations[o.GetCause()]; ok {
-		p.line("%s", text)
-	}
-	if o.GetExceptionType() != "" && o.GetCause() != events.Cause_CAUSE_UNCAUGHT_EXCEPTION {
-		p.line("While handling %s", Clip(o.GetExceptionType(), maxName))
 	}
 	lines := strings.FieldsFunc(o.GetMessage(), func(r rune) bool { return r == '\n' })
 	for _, line := range lines[:min(len(lines), maxMessageLines)] {
@@ -149,4 +134,32 @@ func (p *page) details(o *events.Occurrence) {
 	for _, key := range slices.Sorted(maps.Keys(origin.GetLabels())) {
 		p.line("Label %s=%s", Escape(key), Escape(origin.GetLabels()[key]))
 	}
+}
+
+// Cause says in plain words what was seen, and what it means.
+func Cause(o *events.Occurrence) []string {
+	lines := evidence(o)
+	if text, ok := explanations[o.GetCause()]; ok {
+		lines = append(lines, text)
+	}
+	if o.GetExceptionType() != "" && o.GetCause() != events.Cause_CAUSE_UNCAUGHT_EXCEPTION {
+		lines = append(lines, "While handling "+Clip(o.GetExceptionType(), maxName))
+	}
+	return lines
+}
+
+// WhyProvisional says why an issue is grouped by address, and what gives it names. It is empty for any other.
+func WhyProvisional(issue *events.Issue) []string {
+	const untilSymbols = "It is grouped by address until its symbols arrive: stackyard symbols upload PATH"
+	switch f, m := culpritOf(issue.GetLatest()); {
+	case !issue.GetProvisional():
+		return nil
+	case f.GetModuleId() == "" && f.GetModule() != "":
+		return []string{fmt.Sprintf("It is grouped by address, as the build of %s is not known. `stackyard ingest --binary FILE` gives names.", Clip(f.GetModule(), maxName))}
+	case f.GetModuleId() == "":
+		return []string{"It is grouped by address, as the report names no module. For a static program, `stackyard ingest --binary FILE` gives names."}
+	case m != nil && m.GetBuildId() == "":
+		return []string{untilSymbols, "Without a build ID, only the file in its .gnu_debuglink can match. Link with -Wl,--build-id."}
+	}
+	return []string{untilSymbols}
 }

@@ -52,11 +52,14 @@ func (s Style) stack(stack *events.Stack, maxLines int) string {
 		}
 		frames, lines = frames[shown+folded:], lines+shown
 	}
-	if reason, ok := stackEnds[stack.GetEnd()]; ok {
+	if reason := EarlyEnd(stack); reason != "" {
 		p.aside("the stack ends early: %s", reason)
 	}
 	return p.String()
 }
+
+// EarlyEnd says why a stack does not reach its root, or is empty.
+func EarlyEnd(stack *events.Stack) string { return stackEnds[stack.GetEnd()] }
 
 func (p *page) aside(format string, args ...any) {
 	p.line("       %s", p.paint(dim, "… "+fmt.Sprintf(format, args...)))

@@ -35,10 +35,10 @@ func (p *page) stacks(o *events.Occurrence) {
 		}
 		p.line("")
 		if len(s.GetFrames()) == 0 {
-			p.line("%s.", heading(o, i))
+			p.line("%s.", Heading(o, i))
 			continue
 		}
-		p.line("%s:", heading(o, i))
+		p.line("%s:", Heading(o, i))
 		p.WriteString(p.stack(s, lines))
 	}
 	p.idleThreads(idle)
@@ -68,7 +68,8 @@ func (p *page) idleThreads(stacks []*events.Stack) {
 	}
 }
 
-func heading(o *events.Occurrence, i int) string {
+// Heading says what the stack at an index shows.
+func Heading(o *events.Occurrence, i int) string {
 	s := o.GetStacks()[i]
 	thread, by := threadText(s.GetThread()), ""
 	if thread != "" {

@@ -3,8 +3,11 @@
 package wire
 
 import (
+	"bytes"
+	"encoding/json"
 	"strings"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -52,4 +55,16 @@ func valid(v protoreflect.Value) protoreflect.Value {
 		replaceInvalid(value)
 	}
 	return v
+}
+
+// JSON encodes m as users get it: with the schema's field names and with zero values, on one line.
+func JSON(m proto.Message) (json.RawMessage, error) {
+	data, err := protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	// protojson varies its spacing on purpose.
+	var line bytes.Buffer
+	err = json.Compact(&line, data)
+	return line.Bytes(), err
 }

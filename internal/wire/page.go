@@ -34,8 +34,18 @@ func Batches[T proto.Message](items []T) [][]T {
 	return batches
 }
 
-// Position sorts issues, the most recently seen first.
-func Position(issue *events.Issue) string {
-	const end = 999_999_999_999_999_999 // in microseconds, beyond any valid time
-	return fmt.Sprintf("%018d/%s", end-max(0, issue.GetLastSeen().AsTime().UnixMicro()), issue.GetId())
+// Position returns a text by which issues sort in an order.
+func (x Order) Position(issue *events.Issue) string {
+	rank := uint64(max(0, issue.GetLastSeen().AsTime().UnixMicro()))
+	switch x {
+	case Order_ORDER_NEWEST:
+		rank = uint64(max(0, issue.GetFirstSeen().AsTime().UnixMicro()))
+	case Order_ORDER_MOST_OFTEN:
+		rank = issue.GetCount()
+	default:
+	}
+	return fmt.Sprintf("%016x/%s", ^rank, issue.GetId())
 }
+
+// Position is that in the usual order.
+func Position(issue *events.Issue) string { return Order_ORDER_UNSPECIFIED.Position(issue) }

@@ -1015,6 +1015,121 @@ func (x *Window) GetEnd() int64 {
 	return 0
 }
 
+// TimelineQuery asks how CPU time is spread over the span of a query, in steps of so many milliseconds.
+type TimelineQuery struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Query         *ProfileQuery          `protobuf:"bytes,1,opt,name=query,proto3" json:"query,omitempty"`
+	Step          int64                  `protobuf:"varint,2,opt,name=step,proto3" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimelineQuery) Reset() {
+	*x = TimelineQuery{}
+	mi := &file_internal_wire_samples_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimelineQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimelineQuery) ProtoMessage() {}
+
+func (x *TimelineQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_samples_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimelineQuery.ProtoReflect.Descriptor instead.
+func (*TimelineQuery) Descriptor() ([]byte, []int) {
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *TimelineQuery) GetQuery() *ProfileQuery {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
+func (x *TimelineQuery) GetStep() int64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+// Timeline answers it. Amounts are CPU seconds.
+type Timeline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Steps []float64              `protobuf:"fixed64,1,rep,packed,name=steps,proto3" json:"steps,omitempty"`
+	// By service and, if the query names one, by release. These ignore the release that it names.
+	Services      map[string]float64 `protobuf:"bytes,2,rep,name=services,proto3" json:"services,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Releases      map[string]float64 `protobuf:"bytes,3,rep,name=releases,proto3" json:"releases,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Timeline) Reset() {
+	*x = Timeline{}
+	mi := &file_internal_wire_samples_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timeline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timeline) ProtoMessage() {}
+
+func (x *Timeline) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_samples_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timeline.ProtoReflect.Descriptor instead.
+func (*Timeline) Descriptor() ([]byte, []int) {
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Timeline) GetSteps() []float64 {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *Timeline) GetServices() map[string]float64 {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *Timeline) GetReleases() map[string]float64 {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
 var File_internal_wire_samples_proto protoreflect.FileDescriptor
 
 const file_internal_wire_samples_proto_rawDesc = "" +
@@ -1098,7 +1213,20 @@ const file_internal_wire_samples_proto_rawDesc = "" +
 	"\x06Window\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\x03R\x03endB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
+	"\x03end\x18\x03 \x01(\x03R\x03end\"Z\n" +
+	"\rTimelineQuery\x125\n" +
+	"\x05query\x18\x01 \x01(\v2\x1f.stackyard.wire.v1.ProfileQueryR\x05query\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\x03R\x04step\"\xa8\x02\n" +
+	"\bTimeline\x12\x14\n" +
+	"\x05steps\x18\x01 \x03(\x01R\x05steps\x12E\n" +
+	"\bservices\x18\x02 \x03(\v2).stackyard.wire.v1.Timeline.ServicesEntryR\bservices\x12E\n" +
+	"\breleases\x18\x03 \x03(\v2).stackyard.wire.v1.Timeline.ReleasesEntryR\breleases\x1a;\n" +
+	"\rServicesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a;\n" +
+	"\rReleasesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_samples_proto_rawDescOnce sync.Once
@@ -1112,7 +1240,7 @@ func file_internal_wire_samples_proto_rawDescGZIP() []byte {
 	return file_internal_wire_samples_proto_rawDescData
 }
 
-var file_internal_wire_samples_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_internal_wire_samples_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_internal_wire_samples_proto_goTypes = []any{
 	(*SampleBatch)(nil),     // 0: stackyard.wire.v1.SampleBatch
 	(*CallTree)(nil),        // 1: stackyard.wire.v1.CallTree
@@ -1128,34 +1256,41 @@ var file_internal_wire_samples_proto_goTypes = []any{
 	(*Layout)(nil),          // 11: stackyard.wire.v1.Layout
 	(*Section)(nil),         // 12: stackyard.wire.v1.Section
 	(*Window)(nil),          // 13: stackyard.wire.v1.Window
-	nil,                     // 14: stackyard.wire.v1.ProfilePart.LossesEntry
-	(*BranchSeries)(nil),    // 15: stackyard.wire.v1.BranchSeries
-	(*events.Origin)(nil),   // 16: stackyard.events.v1.Origin
-	(events.SymbolLevel)(0), // 17: stackyard.events.v1.SymbolLevel
-	(*events.Segment)(nil),  // 18: stackyard.events.v1.Segment
+	(*TimelineQuery)(nil),   // 14: stackyard.wire.v1.TimelineQuery
+	(*Timeline)(nil),        // 15: stackyard.wire.v1.Timeline
+	nil,                     // 16: stackyard.wire.v1.ProfilePart.LossesEntry
+	nil,                     // 17: stackyard.wire.v1.Timeline.ServicesEntry
+	nil,                     // 18: stackyard.wire.v1.Timeline.ReleasesEntry
+	(*BranchSeries)(nil),    // 19: stackyard.wire.v1.BranchSeries
+	(*events.Origin)(nil),   // 20: stackyard.events.v1.Origin
+	(events.SymbolLevel)(0), // 21: stackyard.events.v1.SymbolLevel
+	(*events.Segment)(nil),  // 22: stackyard.events.v1.Segment
 }
 var file_internal_wire_samples_proto_depIdxs = []int32{
 	1,  // 0: stackyard.wire.v1.SampleBatch.tree:type_name -> stackyard.wire.v1.CallTree
 	3,  // 1: stackyard.wire.v1.SampleBatch.series:type_name -> stackyard.wire.v1.Series
-	15, // 2: stackyard.wire.v1.SampleBatch.branches:type_name -> stackyard.wire.v1.BranchSeries
+	19, // 2: stackyard.wire.v1.SampleBatch.branches:type_name -> stackyard.wire.v1.BranchSeries
 	2,  // 3: stackyard.wire.v1.CallTree.codes:type_name -> stackyard.wire.v1.Code
-	16, // 4: stackyard.wire.v1.Tags.origin:type_name -> stackyard.events.v1.Origin
-	16, // 5: stackyard.wire.v1.ProfileQuery.origin:type_name -> stackyard.events.v1.Origin
+	20, // 4: stackyard.wire.v1.Tags.origin:type_name -> stackyard.events.v1.Origin
+	20, // 5: stackyard.wire.v1.ProfileQuery.origin:type_name -> stackyard.events.v1.Origin
 	1,  // 6: stackyard.wire.v1.ProfilePart.tree:type_name -> stackyard.wire.v1.CallTree
 	3,  // 7: stackyard.wire.v1.ProfilePart.series:type_name -> stackyard.wire.v1.Series
 	9,  // 8: stackyard.wire.v1.ProfilePart.names:type_name -> stackyard.wire.v1.Names
 	7,  // 9: stackyard.wire.v1.ProfilePart.releases:type_name -> stackyard.wire.v1.Release
-	14, // 10: stackyard.wire.v1.ProfilePart.losses:type_name -> stackyard.wire.v1.ProfilePart.LossesEntry
+	16, // 10: stackyard.wire.v1.ProfilePart.losses:type_name -> stackyard.wire.v1.ProfilePart.LossesEntry
 	10, // 11: stackyard.wire.v1.Names.functions:type_name -> stackyard.wire.v1.Function
-	17, // 12: stackyard.wire.v1.Names.level:type_name -> stackyard.events.v1.SymbolLevel
+	21, // 12: stackyard.wire.v1.Names.level:type_name -> stackyard.events.v1.SymbolLevel
 	11, // 13: stackyard.wire.v1.Names.layout:type_name -> stackyard.wire.v1.Layout
-	18, // 14: stackyard.wire.v1.Layout.segments:type_name -> stackyard.events.v1.Segment
+	22, // 14: stackyard.wire.v1.Layout.segments:type_name -> stackyard.events.v1.Segment
 	12, // 15: stackyard.wire.v1.Layout.sections:type_name -> stackyard.wire.v1.Section
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	5,  // 16: stackyard.wire.v1.TimelineQuery.query:type_name -> stackyard.wire.v1.ProfileQuery
+	17, // 17: stackyard.wire.v1.Timeline.services:type_name -> stackyard.wire.v1.Timeline.ServicesEntry
+	18, // 18: stackyard.wire.v1.Timeline.releases:type_name -> stackyard.wire.v1.Timeline.ReleasesEntry
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_samples_proto_init() }
@@ -1170,7 +1305,7 @@ func file_internal_wire_samples_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_samples_proto_rawDesc), len(file_internal_wire_samples_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

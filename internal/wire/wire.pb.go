@@ -91,6 +91,56 @@ func (Action) EnumDescriptor() ([]byte, []int) {
 	return file_internal_wire_wire_proto_rawDescGZIP(), []int{0}
 }
 
+// Order is that of issues. Unspecified puts the most recently seen first.
+type Order int32
+
+const (
+	Order_ORDER_UNSPECIFIED Order = 0
+	Order_ORDER_NEWEST      Order = 1
+	Order_ORDER_MOST_OFTEN  Order = 2
+)
+
+// Enum value maps for Order.
+var (
+	Order_name = map[int32]string{
+		0: "ORDER_UNSPECIFIED",
+		1: "ORDER_NEWEST",
+		2: "ORDER_MOST_OFTEN",
+	}
+	Order_value = map[string]int32{
+		"ORDER_UNSPECIFIED": 0,
+		"ORDER_NEWEST":      1,
+		"ORDER_MOST_OFTEN":  2,
+	}
+)
+
+func (x Order) Enum() *Order {
+	p := new(Order)
+	*p = x
+	return p
+}
+
+func (x Order) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Order) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_wire_wire_proto_enumTypes[1].Descriptor()
+}
+
+func (Order) Type() protoreflect.EnumType {
+	return &file_internal_wire_wire_proto_enumTypes[1]
+}
+
+func (x Order) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Order.Descriptor instead.
+func (Order) EnumDescriptor() ([]byte, []int) {
+	return file_internal_wire_wire_proto_rawDescGZIP(), []int{1}
+}
+
 // CrashBatch is work for the symbolizer, or a file of a spool.
 type CrashBatch struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -945,7 +995,13 @@ type IssueQuery struct {
 	// Leaves out each issue's latest occurrence.
 	Brief bool `protobuf:"varint,8,opt,name=brief,proto3" json:"brief,omitempty"`
 	// The most issues to answer with, or 0.
-	Limit         uint32 `protobuf:"varint,9,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32      `protobuf:"varint,9,opt,name=limit,proto3" json:"limit,omitempty"`
+	Order Order       `protobuf:"varint,10,opt,name=order,proto3,enum=stackyard.wire.v1.Order" json:"order,omitempty"`
+	Kind  events.Kind `protobuf:"varint,11,opt,name=kind,proto3,enum=stackyard.events.v1.Kind" json:"kind,omitempty"`
+	// Each of its words is part of the title, the service or the ID, in any case.
+	Search string `protobuf:"bytes,12,opt,name=search,proto3" json:"search,omitempty"`
+	// Gives each issue a breakdown of just its periods since then.
+	PeriodsSince  *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=periods_since,json=periodsSince,proto3" json:"periods_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1041,6 +1097,34 @@ func (x *IssueQuery) GetLimit() uint32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *IssueQuery) GetOrder() Order {
+	if x != nil {
+		return x.Order
+	}
+	return Order_ORDER_UNSPECIFIED
+}
+
+func (x *IssueQuery) GetKind() events.Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return events.Kind(0)
+}
+
+func (x *IssueQuery) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *IssueQuery) GetPeriodsSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PeriodsSince
+	}
+	return nil
 }
 
 // IssuePage is a part of an answer, in the order of their Position.
@@ -1318,7 +1402,7 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"ModulePage\x12<\n" +
 	"\amodules\x18\x01 \x03(\v2\".stackyard.events.v1.ModuleSymbolsR\amodules\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xbc\x02\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xf4\x03\n" +
 	"\n" +
 	"IssueQuery\x123\n" +
 	"\x06origin\x18\x01 \x01(\v2\x1b.stackyard.events.v1.OriginR\x06origin\x120\n" +
@@ -1329,7 +1413,12 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\aculprit\x18\x06 \x01(\tR\aculprit\x12\x1c\n" +
 	"\tbreakdown\x18\a \x01(\bR\tbreakdown\x12\x14\n" +
 	"\x05brief\x18\b \x01(\bR\x05brief\x12\x14\n" +
-	"\x05limit\x18\t \x01(\rR\x05limit\"\xd0\x01\n" +
+	"\x05limit\x18\t \x01(\rR\x05limit\x12.\n" +
+	"\x05order\x18\n" +
+	" \x01(\x0e2\x18.stackyard.wire.v1.OrderR\x05order\x12-\n" +
+	"\x04kind\x18\v \x01(\x0e2\x19.stackyard.events.v1.KindR\x04kind\x12\x16\n" +
+	"\x06search\x18\f \x01(\tR\x06search\x12?\n" +
+	"\rperiods_since\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\fperiodsSince\"\xd0\x01\n" +
 	"\tIssuePage\x122\n" +
 	"\x06issues\x18\x01 \x03(\v2\x1a.stackyard.events.v1.IssueR\x06issues\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12@\n" +
@@ -1353,7 +1442,11 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\fACTION_MERGE\x10\x04\x12\x12\n" +
 	"\x0eACTION_UNMERGE\x10\x05\x12\x15\n" +
 	"\x11ACTION_ADD_HELPER\x10\x06\x12\x18\n" +
-	"\x14ACTION_REMOVE_HELPER\x10\aB2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
+	"\x14ACTION_REMOVE_HELPER\x10\a*F\n" +
+	"\x05Order\x12\x15\n" +
+	"\x11ORDER_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fORDER_NEWEST\x10\x01\x12\x14\n" +
+	"\x10ORDER_MOST_OFTEN\x10\x02B2Z0github.com/stackyard/stackyard/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_wire_proto_rawDescOnce sync.Once
@@ -1367,71 +1460,76 @@ func file_internal_wire_wire_proto_rawDescGZIP() []byte {
 	return file_internal_wire_wire_proto_rawDescData
 }
 
-var file_internal_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_internal_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_internal_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_internal_wire_wire_proto_goTypes = []any{
 	(Action)(0),                   // 0: stackyard.wire.v1.Action
-	(*CrashBatch)(nil),            // 1: stackyard.wire.v1.CrashBatch
-	(*LogEntry)(nil),              // 2: stackyard.wire.v1.LogEntry
-	(*Command)(nil),               // 3: stackyard.wire.v1.Command
-	(*Outcome)(nil),               // 4: stackyard.wire.v1.Outcome
-	(*Rule)(nil),                  // 5: stackyard.wire.v1.Rule
-	(*Symbolized)(nil),            // 6: stackyard.wire.v1.Symbolized
-	(*Awaited)(nil),               // 7: stackyard.wire.v1.Awaited
-	(*StoredFile)(nil),            // 8: stackyard.wire.v1.StoredFile
-	(*Needed)(nil),                // 9: stackyard.wire.v1.Needed
-	(*FileOffer)(nil),             // 10: stackyard.wire.v1.FileOffer
-	(*ChunkRequest)(nil),          // 11: stackyard.wire.v1.ChunkRequest
-	(*FileAnswer)(nil),            // 12: stackyard.wire.v1.FileAnswer
-	(*PageRequest)(nil),           // 13: stackyard.wire.v1.PageRequest
-	(*ModulePage)(nil),            // 14: stackyard.wire.v1.ModulePage
-	(*IssueQuery)(nil),            // 15: stackyard.wire.v1.IssueQuery
-	(*IssuePage)(nil),             // 16: stackyard.wire.v1.IssuePage
-	(*ReceiptQuery)(nil),          // 17: stackyard.wire.v1.ReceiptQuery
-	(*Receipt)(nil),               // 18: stackyard.wire.v1.Receipt
-	(*Progress)(nil),              // 19: stackyard.wire.v1.Progress
-	nil,                           // 20: stackyard.wire.v1.IssuePage.LossesEntry
-	(*events.Occurrence)(nil),     // 21: stackyard.events.v1.Occurrence
-	(*Window)(nil),                // 22: stackyard.wire.v1.Window
-	(*events.Profile)(nil),        // 23: stackyard.events.v1.Profile
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*events.Helper)(nil),         // 25: stackyard.events.v1.Helper
-	(*events.Issue)(nil),          // 26: stackyard.events.v1.Issue
-	(*events.SymbolFile)(nil),     // 27: stackyard.events.v1.SymbolFile
-	(*events.ModuleSymbols)(nil),  // 28: stackyard.events.v1.ModuleSymbols
-	(*events.Origin)(nil),         // 29: stackyard.events.v1.Origin
-	(events.State)(0),             // 30: stackyard.events.v1.State
-	(events.Change)(0),            // 31: stackyard.events.v1.Change
+	(Order)(0),                    // 1: stackyard.wire.v1.Order
+	(*CrashBatch)(nil),            // 2: stackyard.wire.v1.CrashBatch
+	(*LogEntry)(nil),              // 3: stackyard.wire.v1.LogEntry
+	(*Command)(nil),               // 4: stackyard.wire.v1.Command
+	(*Outcome)(nil),               // 5: stackyard.wire.v1.Outcome
+	(*Rule)(nil),                  // 6: stackyard.wire.v1.Rule
+	(*Symbolized)(nil),            // 7: stackyard.wire.v1.Symbolized
+	(*Awaited)(nil),               // 8: stackyard.wire.v1.Awaited
+	(*StoredFile)(nil),            // 9: stackyard.wire.v1.StoredFile
+	(*Needed)(nil),                // 10: stackyard.wire.v1.Needed
+	(*FileOffer)(nil),             // 11: stackyard.wire.v1.FileOffer
+	(*ChunkRequest)(nil),          // 12: stackyard.wire.v1.ChunkRequest
+	(*FileAnswer)(nil),            // 13: stackyard.wire.v1.FileAnswer
+	(*PageRequest)(nil),           // 14: stackyard.wire.v1.PageRequest
+	(*ModulePage)(nil),            // 15: stackyard.wire.v1.ModulePage
+	(*IssueQuery)(nil),            // 16: stackyard.wire.v1.IssueQuery
+	(*IssuePage)(nil),             // 17: stackyard.wire.v1.IssuePage
+	(*ReceiptQuery)(nil),          // 18: stackyard.wire.v1.ReceiptQuery
+	(*Receipt)(nil),               // 19: stackyard.wire.v1.Receipt
+	(*Progress)(nil),              // 20: stackyard.wire.v1.Progress
+	nil,                           // 21: stackyard.wire.v1.IssuePage.LossesEntry
+	(*events.Occurrence)(nil),     // 22: stackyard.events.v1.Occurrence
+	(*Window)(nil),                // 23: stackyard.wire.v1.Window
+	(*events.Profile)(nil),        // 24: stackyard.events.v1.Profile
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*events.Helper)(nil),         // 26: stackyard.events.v1.Helper
+	(*events.Issue)(nil),          // 27: stackyard.events.v1.Issue
+	(*events.SymbolFile)(nil),     // 28: stackyard.events.v1.SymbolFile
+	(*events.ModuleSymbols)(nil),  // 29: stackyard.events.v1.ModuleSymbols
+	(*events.Origin)(nil),         // 30: stackyard.events.v1.Origin
+	(events.State)(0),             // 31: stackyard.events.v1.State
+	(events.Kind)(0),              // 32: stackyard.events.v1.Kind
+	(events.Change)(0),            // 33: stackyard.events.v1.Change
 }
 var file_internal_wire_wire_proto_depIdxs = []int32{
-	21, // 0: stackyard.wire.v1.CrashBatch.occurrences:type_name -> stackyard.events.v1.Occurrence
-	6,  // 1: stackyard.wire.v1.LogEntry.occurrences:type_name -> stackyard.wire.v1.Symbolized
-	8,  // 2: stackyard.wire.v1.LogEntry.stored_file:type_name -> stackyard.wire.v1.StoredFile
-	3,  // 3: stackyard.wire.v1.LogEntry.command:type_name -> stackyard.wire.v1.Command
-	22, // 4: stackyard.wire.v1.LogEntry.window:type_name -> stackyard.wire.v1.Window
-	23, // 5: stackyard.wire.v1.LogEntry.summary:type_name -> stackyard.events.v1.Profile
+	22, // 0: stackyard.wire.v1.CrashBatch.occurrences:type_name -> stackyard.events.v1.Occurrence
+	7,  // 1: stackyard.wire.v1.LogEntry.occurrences:type_name -> stackyard.wire.v1.Symbolized
+	9,  // 2: stackyard.wire.v1.LogEntry.stored_file:type_name -> stackyard.wire.v1.StoredFile
+	4,  // 3: stackyard.wire.v1.LogEntry.command:type_name -> stackyard.wire.v1.Command
+	23, // 4: stackyard.wire.v1.LogEntry.window:type_name -> stackyard.wire.v1.Window
+	24, // 5: stackyard.wire.v1.LogEntry.summary:type_name -> stackyard.events.v1.Profile
 	0,  // 6: stackyard.wire.v1.Command.action:type_name -> stackyard.wire.v1.Action
-	24, // 7: stackyard.wire.v1.Command.until:type_name -> google.protobuf.Timestamp
-	25, // 8: stackyard.wire.v1.Command.helper:type_name -> stackyard.events.v1.Helper
-	26, // 9: stackyard.wire.v1.Outcome.issues:type_name -> stackyard.events.v1.Issue
-	25, // 10: stackyard.wire.v1.Rule.helpers:type_name -> stackyard.events.v1.Helper
-	21, // 11: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
-	7,  // 12: stackyard.wire.v1.Symbolized.awaited:type_name -> stackyard.wire.v1.Awaited
-	27, // 13: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
-	28, // 14: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
-	29, // 15: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
-	24, // 16: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
-	30, // 17: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
-	26, // 18: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
-	20, // 19: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
-	26, // 20: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
-	31, // 21: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
-	24, // 22: stackyard.wire.v1.Receipt.read_time:type_name -> google.protobuf.Timestamp
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	25, // 7: stackyard.wire.v1.Command.until:type_name -> google.protobuf.Timestamp
+	26, // 8: stackyard.wire.v1.Command.helper:type_name -> stackyard.events.v1.Helper
+	27, // 9: stackyard.wire.v1.Outcome.issues:type_name -> stackyard.events.v1.Issue
+	26, // 10: stackyard.wire.v1.Rule.helpers:type_name -> stackyard.events.v1.Helper
+	22, // 11: stackyard.wire.v1.Symbolized.occurrence:type_name -> stackyard.events.v1.Occurrence
+	8,  // 12: stackyard.wire.v1.Symbolized.awaited:type_name -> stackyard.wire.v1.Awaited
+	28, // 13: stackyard.wire.v1.FileOffer.file:type_name -> stackyard.events.v1.SymbolFile
+	29, // 14: stackyard.wire.v1.ModulePage.modules:type_name -> stackyard.events.v1.ModuleSymbols
+	30, // 15: stackyard.wire.v1.IssueQuery.origin:type_name -> stackyard.events.v1.Origin
+	25, // 16: stackyard.wire.v1.IssueQuery.since:type_name -> google.protobuf.Timestamp
+	31, // 17: stackyard.wire.v1.IssueQuery.state:type_name -> stackyard.events.v1.State
+	1,  // 18: stackyard.wire.v1.IssueQuery.order:type_name -> stackyard.wire.v1.Order
+	32, // 19: stackyard.wire.v1.IssueQuery.kind:type_name -> stackyard.events.v1.Kind
+	25, // 20: stackyard.wire.v1.IssueQuery.periods_since:type_name -> google.protobuf.Timestamp
+	27, // 21: stackyard.wire.v1.IssuePage.issues:type_name -> stackyard.events.v1.Issue
+	21, // 22: stackyard.wire.v1.IssuePage.losses:type_name -> stackyard.wire.v1.IssuePage.LossesEntry
+	27, // 23: stackyard.wire.v1.Receipt.issue:type_name -> stackyard.events.v1.Issue
+	33, // 24: stackyard.wire.v1.Receipt.change:type_name -> stackyard.events.v1.Change
+	25, // 25: stackyard.wire.v1.Receipt.read_time:type_name -> google.protobuf.Timestamp
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_wire_proto_init() }
@@ -1445,7 +1543,7 @@ func file_internal_wire_wire_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_wire_proto_rawDesc), len(file_internal_wire_wire_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,

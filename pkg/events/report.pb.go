@@ -162,7 +162,7 @@ type Report struct {
 	Issue *Issue `protobuf:"bytes,5,opt,name=issue,proto3" json:"issue,omitempty"`
 	// The report for people. It holds no control character but newlines.
 	Text string `protobuf:"bytes,6,opt,name=text,proto3" json:"text,omitempty"`
-	// The issue's web page. Empty where none is served.
+	// The web page of the issue, or of the profile. Empty where none is served.
 	Url  string                 `protobuf:"bytes,7,opt,name=url,proto3" json:"url,omitempty"`
 	Time *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=time,proto3" json:"time,omitempty"`
 	// Set in place of the issue where the kind is profile.
@@ -270,7 +270,9 @@ type Endpoint struct {
 	// That of the NATS server.
 	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
 	// The path of the file that logs in.
-	Credentials   string `protobuf:"bytes,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	Credentials string `protobuf:"bytes,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	// That of the web pages and the API.
+	WebUrl        string `protobuf:"bytes,3,opt,name=web_url,json=webUrl,proto3" json:"web_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +317,13 @@ func (x *Endpoint) GetUrl() string {
 func (x *Endpoint) GetCredentials() string {
 	if x != nil {
 		return x.Credentials
+	}
+	return ""
+}
+
+func (x *Endpoint) GetWebUrl() string {
+	if x != nil {
+		return x.WebUrl
 	}
 	return ""
 }
@@ -836,10 +845,11 @@ const file_pkg_events_report_proto_rawDesc = "" +
 	"\x04text\x18\x06 \x01(\tR\x04text\x12\x10\n" +
 	"\x03url\x18\a \x01(\tR\x03url\x12.\n" +
 	"\x04time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x126\n" +
-	"\aprofile\x18\t \x01(\v2\x1c.stackyard.events.v1.ProfileR\aprofile\">\n" +
+	"\aprofile\x18\t \x01(\v2\x1c.stackyard.events.v1.ProfileR\aprofile\"W\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12 \n" +
-	"\vcredentials\x18\x02 \x01(\tR\vcredentials\"\x91\x05\n" +
+	"\vcredentials\x18\x02 \x01(\tR\vcredentials\x12\x17\n" +
+	"\aweb_url\x18\x03 \x01(\tR\x06webUrl\"\x91\x05\n" +
 	"\x05Issue\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12-\n" +

@@ -31,9 +31,10 @@ func start(f *fold.Fold) fold.Work {
 	return fold.Work{
 		Apply: samples.apply,
 		Handlers: map[string]bus.Handler{
-			number.ProfileSubject(): bus.Typed(p.profile),
-			number.BranchSubject():  bus.Typed(p.branches),
-			number.SampledSubject(): bus.Typed(p.sampled),
+			number.ProfileSubject():  bus.Typed(p.profile),
+			number.TimelineSubject(): bus.Typed(p.timeline),
+			number.BranchSubject():   bus.Typed(p.branches),
+			number.SampledSubject():  bus.Typed(p.sampled),
 		},
 		Chores: []func(context.Context) error{p.boundCaches, func(ctx context.Context) error { return f.Tick(ctx, samples.limits.isDue) }},
 	}

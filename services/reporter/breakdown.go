@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -27,6 +28,19 @@ func breakdown(r *store.Reader, issue *events.Issue) *events.Breakdown {
 		Periods: periods(sumTallies(r, issue.GetId(), hourFacet), issue.GetLastSeen().AsTime()),
 		Nodes:   top(nodeFacet), Releases: top(releaseFacet), Labels: top(labelFacet), Callers: top(callerFacet), Sites: top(siteFacet),
 	}
+}
+
+func periodsSince(r *store.Reader, issue *events.Issue, since time.Time) []*events.Period {
+	if issue.GetLastSeen().AsTime().Before(since) {
+		return nil
+	}
+	hours := map[string]uint64{}
+	for _, name := range variantsIn(r, issue.GetId()) {
+		for hour, n := range r.ScanBetween(tallyPrefix+name+"/"+hourFacet, fold.TimeKey(since), "") {
+			hours[hour] += r.DecodeNumber(n)
+		}
+	}
+	return periods(hours, issue.GetLastSeen().AsTime())
 }
 
 // sumTallies returns an issue's count for each value of a facet.

@@ -41,7 +41,7 @@ func (t tracker) report(record *IssueRecord, change events.Change) {
 		Id:   wire.Digest(issue.Id, change.Token(), issue.Latest.GetId(), strconv.FormatUint(issue.Count, 10), strconv.FormatUint(t.Sequence, 10)),
 		Kind: issue.Kind, Service: issue.Service, Change: change, Issue: issue,
 		Text: render.Style{}.Issue(issue, change), Time: record.ReportedAt,
-	})
+	}, "/issues/"+issue.Id)
 }
 
 // scheduleUpdate saves the issue, and has subscribers told when its crashes pause.

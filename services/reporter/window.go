@@ -3,6 +3,7 @@ package reporter
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
@@ -50,12 +51,14 @@ func (t tracker) noteWindow(w *wire.Window, summary *events.Profile) {
 	t.Report(&events.Report{
 		Id: windowID(w), Kind: events.Kind_KIND_PROFILE, Service: w.GetService(), Change: events.Change_CHANGE_WINDOW,
 		Profile: summary, Text: render.Style{}.Profile(summary), Time: timestamppb.New(t.Time),
-	})
+	}, "/profiles?"+url.Values{"service": {w.GetService()}, "since": {urlTime(w.GetStart())}, "until": {urlTime(w.GetEnd())}}.Encode())
 	for _, m := range summary.GetQuality().GetMissingSymbols() {
 		m.WantedBy = []string{w.GetService()}
 		t.Set(wantedPrefix+m.GetId()+"/"+w.GetService(), m)
 	}
 }
+
+func urlTime(ms int64) string { return time.UnixMilli(ms).UTC().Format(time.RFC3339) }
 
 func (p *partition) summarizeWindows(ctx context.Context) error {
 	for {

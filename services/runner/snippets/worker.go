@@ -33,6 +33,9 @@ const (
 	maxDeliveries = 4
 )
 
+// ErrNoQueue says that the bus was not ready.
+var ErrNoQueue = errors.New("the queue of snippets cannot be joined")
+
 // Config is what a worker needs.
 type Config struct {
 	Bus *bus.Conn
@@ -72,7 +75,7 @@ func Start(ctx context.Context, config Config) (_ *Worker, err error) {
 			Durable: token, FilterSubject: events.SnippetQueuePrefix + token, AckWait: ackWait, MaxAckPending: -1, MaxWaiting: 1 << 16, MemoryStorage: true,
 		})
 		if err != nil {
-			return nil, fmt.Errorf("joining the queue of snippets: %w", err)
+			return nil, fmt.Errorf("%w: %w", ErrNoQueue, err)
 		}
 		for range w.Sandboxes {
 			w.takers.Go(func() { w.take(ctx, consumer) })
