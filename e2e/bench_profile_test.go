@@ -139,7 +139,7 @@ func recordedStacks(b *testing.B, conn *bus.Conn) (tree *calltree.Builder, stack
 	return tree, stacks
 }
 
-func connect(b *testing.B, endpoint *events.Endpoint) *bus.Conn {
+func connect(b testing.TB, endpoint *events.Endpoint) *bus.Conn {
 	login, err := events.Credentials(endpoint.Credentials)
 	check(b, err)
 	nc, err := nats.Connect(endpoint.Url, login)

@@ -122,7 +122,7 @@ func (c *chaos) emit(random *rand.Rand, round, n int) {
 		}
 		for service, all := range byService {
 			c.samples[service] += 200
-			err = errors.Join(err, s.AddEach(all), s.AddSamples(c.load.samples(fmt.Sprint(round, "/", step, service), service, node, 200, random.Uint64())))
+			err = errors.Join(err, s.AddEach(all), s.AddSamples(c.load.samples(fmt.Sprint(round, "/", step, service), service, node, 200, random.Uint64N(uint64(20+round)))))
 		}
 		c.crashes[fmt.Sprint("shop/cart/app main.bug", round%5)]++
 		if err := errors.Join(err, appendPanic(c.containerLog(runner), round%5)); err != nil {

@@ -20,10 +20,13 @@ func Run(ctx context.Context, config fold.Config) error {
 	return fold.Own(ctx, config, fold.Service{Keeper: bus.Profiles, FormatVersion: formatVersion, Start: start})
 }
 
-type partition struct{ *fold.Fold }
+type partition struct {
+	*fold.Fold
+	trees treeCache
+}
 
 func start(f *fold.Fold) fold.Work {
-	p, number, samples := &partition{f}, f.Source.Partition, &folder{limits: defaultLimits, reporterOf: f.Bus.PartitionOf}
+	p, number, samples := &partition{Fold: f}, f.Source.Partition, &folder{limits: defaultLimits, reporterOf: f.Bus.PartitionOf}
 	// The rest is for the IDs of batches, and for the caches.
 	if samples.limits.bytes = f.StoreLimit() / 2; !f.Bus.Fleet {
 		samples.limits.bytes = defaultLimits.bytes

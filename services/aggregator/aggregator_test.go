@@ -35,7 +35,8 @@ func openStore(t testing.TB) *store.DB {
 // journal applies entries to a batch of a real store, at times of the test's choosing.
 type journal struct {
 	*folder
-	tx fold.Tx
+	tx    fold.Tx
+	trees treeCache
 }
 
 func newFolder(l limits) *folder {
@@ -46,7 +47,7 @@ func newFolder(l limits) *folder {
 func inJournal(t fataler, db *store.DB, l limits, use func(*journal)) {
 	if err := db.Update(false, func(b *store.Batch) {
 		defer b.Discard()
-		use(&journal{newFolder(l), fold.Tx{Batch: b, Time: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}})
+		use(&journal{folder: newFolder(l), tx: fold.Tx{Batch: b, Time: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}})
 	}); err != nil {
 		t.Fatal(err)
 	}
@@ -89,7 +90,7 @@ func branchesOfBatch(samples *wire.SampleBatch, count uint64) *wire.SampleBatch 
 }
 
 func (j *journal) query(t fataler, q *wire.ProfileQuery) map[string]uint64 {
-	part := selectSamples(&j.tx.Reader, q)
+	part := selectSamples(&j.tx.Reader, q, &j.trees)
 	for range part.Tree.Codes {
 		part.Names = append(part.Names, &wire.Names{})
 	}
@@ -183,7 +184,7 @@ func TestStackIsStoredOnceAndSelectedByTime(t *testing.T) {
 			j.log(10*time.Second, batchOf(fmt.Sprint(i), &events.Origin{Service: "s"}, j.tx.Time, stacks))
 		}
 		got := j.query(t, &wire.ProfileQuery{Since: begin.Add(time.Minute).UnixMilli(), Until: begin.Add(2 * time.Minute).UnixMilli()})
-		if nodes := readTree(&j.tx.Reader, 1).Len(); nodes != 4 || got["a;b;d"] != 12 {
+		if nodes := readTree(&j.tx.Reader, 1, 0).Len(); nodes != 4 || got["a;b;d"] != 12 {
 			t.Error(nodes, got)
 		}
 		j.pass(time.Minute)

@@ -11,7 +11,6 @@ import (
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/calltree"
 	"github.com/stackyard/stackyard/internal/fold"
-	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -117,7 +116,7 @@ func (f *folder) add(tx *fold.Tx, batch *wire.SampleBatch) {
 	}
 	if f.tree.Len() > before {
 		piece := wire.Marshal(f.tree.Since(mark))
-		tx.SetBytes(fmt.Sprintf("%s%010d", f.treeID.pieces(), before), piece)
+		tx.SetBytes(f.treeID.pieces()+pieceKey(before), piece)
 		tx.Add(bytesKey, uint64(len(piece)))
 		record.Nodes, record.Bytes = uint32(f.tree.Len()), record.Bytes+uint64(len(piece))
 	}
@@ -156,19 +155,9 @@ func (f *folder) openTree(tx *fold.Tx) *TreeRecord {
 	}
 	// They differ after a start, and after an entry that was undone.
 	if f.tree == nil || f.treeID != id || uint32(f.tree.Len()) != record.Nodes {
-		f.tree, f.treeID, f.counter = calltree.NewBuilder(readTree(&tx.Reader, id).CallTree), id, calltree.Counter{}
+		f.tree, f.treeID, f.counter = calltree.NewBuilder(readTree(&tx.Reader, id, 0).CallTree), id, calltree.Counter{}
 	}
 	return record
-}
-
-func readTree(r *store.Reader, id treeID) calltree.Tree {
-	var pieces []byte
-	for _, piece := range r.Scan(id.pieces()) {
-		pieces = append(pieces, piece...) // messages in a row decode as one
-	}
-	tree := &wire.CallTree{}
-	r.Decode(pieces, tree)
-	return calltree.Tree{CallTree: tree}
 }
 
 // addPart reports whether the part's hour has begun to need its tree.

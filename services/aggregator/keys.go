@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stackyard/stackyard/internal/calltree"
 	"github.com/stackyard/stackyard/internal/fold"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -47,6 +48,8 @@ type treeID uint64
 
 func (id treeID) key() string    { return fmt.Sprintf("%s%012d", treePrefix, id) }
 func (id treeID) pieces() string { return fmt.Sprintf("%s%012d/", piecePrefix, id) }
+
+func pieceKey(nodesBefore calltree.Node) string { return fmt.Sprintf("%010d", nodesBefore) }
 
 func timeKey(ms int64) string { return fold.TimeKey(time.UnixMilli(ms)) }
 

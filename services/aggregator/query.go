@@ -3,6 +3,7 @@ package aggregator
 import (
 	"context"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -15,12 +16,19 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
+// selecting bounds the queries that take memory at once. More would only share the processors.
+var selecting = make(chan struct{}, runtime.GOMAXPROCS(0))
+
 func (p *partition) profile(ctx context.Context, q *wire.ProfileQuery) (answer *wire.ProfilePart, err error) {
 	// The answer holds all that was published before the question.
 	if err := p.CatchUp(ctx); err != nil {
 		return nil, err
 	}
-	if err := p.DB.View(func(r *store.Reader) { answer = selectSamples(r, q) }); err != nil {
+	if err := p.DB.View(func(r *store.Reader) {
+		selecting <- struct{}{}
+		defer func() { <-selecting }()
+		answer = selectSamples(r, q, &p.trees)
+	}); err != nil {
 		return nil, err
 	}
 	p.name(ctx, answer)
@@ -28,7 +36,7 @@ func (p *partition) profile(ctx context.Context, q *wire.ProfileQuery) (answer *
 }
 
 // selectSamples returns the samples that match, with a tree of just their stacks.
-func selectSamples(r *store.Reader, q *wire.ProfileQuery) *wire.ProfilePart {
+func selectSamples(r *store.Reader, q *wire.ProfileQuery, trees *treeCache) *wire.ProfilePart {
 	answer, counter := &wire.ProfilePart{Losses: fold.Losses(r)}, &calltree.Counter{}
 	sums := newSums(counter, func(encoded []byte) ([]byte, bool) {
 		tags := &wire.Tags{}
@@ -46,7 +54,7 @@ func selectSamples(r *store.Reader, q *wire.ProfileQuery) *wire.ProfilePart {
 	var grafted treeID
 	for _, s := range sums.all() {
 		if s.tree != grafted {
-			graft, grafted = tree.Graft(readTree(r, s.tree)), s.tree
+			graft, grafted = tree.Graft(trees.get(r, s.tree)), s.tree
 		}
 		for n, count := range calltree.Counts(s.Counts) {
 			counter.Add(graft.Node(n), count)

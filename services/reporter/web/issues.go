@@ -61,7 +61,7 @@ func (a api) issue(ctx context.Context, r *http.Request) (any, error) {
 		stacks = append(stacks, object{"heading": render.Heading(o, i), "early_end": render.EarlyEnd(s), "key": i < len(wire.KeyStacks(o))})
 	}
 	return object{
-		"issue": message{issue}, "cause": list(render.Cause(o)), "stacks": stacks, "why_provisional": list(render.WhyProvisional(issue)),
+		"issue": message{issue}, "meaning": render.Meaning(o), "cause": list(render.Cause(o)), "stacks": stacks, "why_provisional": list(render.WhyProvisional(issue)),
 		"text": render.Style{Full: true}.Issue(issue, events.Change_CHANGE_UNSPECIFIED), "missing": missing(err),
 	}, nil
 }

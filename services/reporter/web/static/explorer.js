@@ -64,7 +64,7 @@ const functionButton = (name) => h("button", { class: "link mono", title: name, 
  */
 function topTable(functions, compared) {
   const name = (/** @type {FunctionCost} */ f) =>
-    [functionButton(f.function), h("div", { class: "muted small" }, [f.module, f.file && baseName(f.file) + (f.line ? `:${f.line}` : "")].filter(Boolean).join(" · "))];
+    h("div", {}, functionButton(f.function), h("span", { class: "muted small" }, [f.file && baseName(f.file) + (f.line ? `:${f.line}` : ""), f.module].filter(Boolean).join(" · ")));
   if (!compared) return table([["Function", "function"], ["Self", "amount"], ["Total", "amount"]], functions.map((f) => [name(f), percent(f.self_share), percent(f.total_share)]));
   return table([["Function", "function"], ["Base", "amount"], ["Self", "amount"], ["Change", "amount"]], functions.map((f) => {
     const change = f.self_share - f.base_self_share;
@@ -83,5 +83,5 @@ function neighbourCard(tree, name) {
   /** @type {(title: string, all: typeof callers) => import("./dom.js").Child} */
   const part = (title, all) => [h("h3", {}, title), all.length === 0 ? h("p", { class: "muted" }, "None was sampled.")
     : fewFirst(all, 8, (some) => h("ul", {}, some.map((other) => meter(functionButton(other.name), other.share / most, percent(other.share)))))];
-  return card(h("code", {}, name), part("Called by", callers), part("Calls", callees));
+  return card(["Around ", h("code", {}, name)], part("Called by", callers), part("Calls", callees));
 }

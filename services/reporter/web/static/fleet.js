@@ -60,7 +60,7 @@ function nodes(members, embedded) {
   return card("Nodes and services", fewFirst([...members].sort((a, b) => rank(a) - rank(b)), 25, (some) => table(
     ["Node", "Role", "State", ["Spooled", "amount"], ["Heard from", "amount"]],
     some.map((m) => [
-      [m.node, !m.silent && troubles(m).map((text) => h("div", { class: "muted small" }, text))], m.role,
+      [m.node, !m.silent && troubles(m).map((text) => h("div", { class: "muted small trouble" }, text))], m.role,
       m.silent ? badge("silent", "crash") : troubles(m).length ? badge("limited", "warn") : badge("up", "resolved"), m.role === "runner" && bytes(m.spooled_bytes), time(m.time),
     ]))));
 }

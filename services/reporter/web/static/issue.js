@@ -45,9 +45,9 @@ const act = (id, action, details = {}) => triage(id, action, details).then(reloa
 function actions({ issue, text }) {
   /** @type {(label: string, id: string, ...content: import("./dom.js").Child[]) => HTMLElement[]} */
   const popover = (label, id, ...content) => [
-    h("button", { id, popovertarget: `${id}-menu` }, label, " ▾"), h("div", { id: `${id}-menu`, class: "popover", popover: true }, ...content),
+    h("button", { id, popovertarget: `${id}-menu` }, label, " ▾"), h("div", { id: `${id}-menu`, class: "popover", popover: true, ontoggle: (event) => event.target.querySelector("input, button").focus() }, ...content),
   ];
-  const other = h("input", { id: "merge-id", required: true, autofocus: true, placeholder: "Another issue's ID", "aria-label": "The ID of the issue to merge into this one", spellcheck: "false" });
+  const other = h("input", { id: "merge-id", required: true, placeholder: "Another issue's ID", "aria-label": "The ID of the issue to merge into this one", spellcheck: "false" });
   const merge = (/** @type {Event} */ event) => {
     event.preventDefault();
     act(issue.id, "merge", { ids: other.value.split(/[\s,]+/).filter(Boolean) });
@@ -62,9 +62,9 @@ function actions({ issue, text }) {
 }
 
 /** @param {IssueAnswer} answer */
-function cause({ issue: { latest }, cause }) {
+function cause({ issue: { latest }, meaning, cause }) {
   const where = `Last seen ${local(latest.time)}, on ${latest.origin.node || "an unknown node"}, in release ${shortRelease(latest.origin.release)}.`;
-  return card("What happened", cause.map((line) => h("p", {}, line)), latest.message !== "" && h("pre", {}, latest.message),
+  return card("What happened", meaning !== "" && h("p", { class: "lead" }, meaning), cause.map((line) => h("p", {}, line)), latest.message !== "" && h("pre", {}, latest.message),
     h("p", { class: "muted" }, where), latest.diagnostics.map((note) => h("p", { class: "muted" }, `Note: ${note}`)));
 }
 

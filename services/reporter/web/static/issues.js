@@ -25,33 +25,36 @@ const graphSpan = () => (param("graph") === "14d" ? { steps: 14, step: 24 * hour
 export async function issuesView(signal) {
   /** @returns {Promise<IssuePage>} */
   const load = () => get("issues", { ...pick(...filters, "sort", "after"), periods_since: param("graph") === "14d" ? "14d" : "24h" }, signal);
-  const results = h("div");
+  const [notices, list, below] = [h("div"), h("div"), h("div")];
   /** @type {Map<string, Issue>} */
   const chosen = new Map();
   let page = await load();
 
   const refresh = async () => {
-    const known = new Set(page.issues.map((issue) => issue.id));
+    const before = page;
     page = await load();
+    if (JSON.stringify(page) === JSON.stringify(before)) return;
     const focused = document.activeElement?.id;
-    draw(known);
+    draw(new Set(before.issues.map((issue) => issue.id)));
     if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   };
   const actions = bulkActions(chosen, refresh);
+  // The toolbar is never replaced, so that a menu stays open while issues arrive.
+  const section = h("section", { class: "card flush issues" }, actions.element, list);
 
   /** @param {Set<string>} [known] Those that were shown before. */
   function draw(known) {
     for (const id of chosen.keys()) if (!page.issues.some((issue) => issue.id === id)) chosen.delete(id);
     actions.update();
     const rows = page.issues.map((issue) => cells(issue, chosen, actions.update, known !== undefined && !known.has(issue.id)));
-    fill(results, incomplete(page.missing), losses(page.losses), rows.length === 0 ? page.missing.length === 0 && nothing() : h("section", { class: "card flush issues" },
-      actions.element,
-      table([["", "pick"], ["Issue", "title"], [param("graph") === "14d" ? "14 days" : "24 hours", "graph"], ["Count", "amount"], ["Last seen", "amount seen"], ["First seen", "amount age"]], rows)),
-      pager(page));
+    section.hidden = rows.length === 0;
+    fill(notices, incomplete(page.missing), losses(page.losses));
+    fill(list, table([["", "pick"], ["Issue", "title"], [param("graph") === "14d" ? "14 days" : "24 hours", "graph"], ["Count", "amount"], ["Last seen", "amount seen"], ["First seen", "amount age"]], rows));
+    fill(below, rows.length + page.missing.length === 0 ? nothing() : pager(page));
   }
   draw();
   live(pick("service", "kind"), refresh, signal);
-  return { title: "Issues", content: h("div", {}, h("h1", {}, "Issues"), filterBar(), results) };
+  return { title: "Issues", content: h("div", {}, h("h1", {}, "Issues"), filterBar(), notices, section, below) };
 }
 
 function filterBar() {
@@ -94,6 +97,8 @@ function bulkActions(chosen, refresh) {
       await (action === "merge" ? triage(ids[0], action, { ids: ids.slice(1) }) : Promise.all(ids.map((id) => triage(id, action))));
       toast(`${count(ids.length, "issue")} ${action.replace(/e?$/, "ed")}.`);
       chosen.clear();
+      for (const box of document.querySelectorAll("input")) box.checked = false;
+      update();
       await refresh();
     } catch (error) {
       toast(/** @type {Error} */ (error).message);

@@ -24,7 +24,8 @@ export async function profilesView(signal) {
   const byTime = param("compare") === "time";
   const base = byTime ? pick("base_since", "base_until") : param("release") ? pick("base_release") : {};
   /** @type {[Timeline, import("./types.js").ProfileAnswer]} */
-  const [timeline, answer] = await Promise.all([get("timeline", { ...filter, ...span }, signal), get("profile", { ...query, ...base }, signal)]);
+  const [timeline, answer] = await Promise.all([get("timeline", { ...filter, ...span }, signal), get("profile", { ...query, ...base, limit: 1000 }, signal)]);
+  if (!location.search && Object.keys(timeline.services).length === 0) await widen(signal);
   const { profile } = answer;
   const lacksBase = profile.base?.samples === "0";
   const graph = profile.samples !== "0" && !lacksBase ? explorer(answer, signal) : undefined;
@@ -47,6 +48,16 @@ export async function profilesView(signal) {
       Object.keys(timeline.services).length > 0 && h("div", { class: byTime ? "pair" : "" }, byTime && rangeCard("Base", "base_"), rangeCard("CPU time", "")),
       graph ? [totals(profile), graph.element] : answer.missing.length === 0 && nothing(lacksBase && profile.samples !== "0"), branches),
   };
+}
+
+/**
+ * Goes to the shortest span that has samples, if any has.
+ * @param {AbortSignal} signal
+ */
+async function widen(signal) {
+  for (const span of ["6h", "24h", "7d", "30d"]) {
+    if (Object.keys((await get("timeline", { since: span, steps: 1 }, signal)).services).length > 0) return go(here({ span }), "replace");
+  }
 }
 
 /** @param {string} prefix */
@@ -110,7 +121,6 @@ const branchTable = (modules, query) => card("Branch profiles for BOLT", table(
 function nothing(inBase) {
   if (inBase) return empty("The base has no samples", h("p", {}, "Choose another range, or another release."));
   if (["service", "label", "since"].some(param)) return empty("No samples match", h("a", { class: "button", href: url("/profiles", pick("span")) }, "Clear the filters"));
-  return empty("No samples in this span of time", h("p", {}, "Sample a program as it runs."), command("stackyard run --profile -- ./your-program"),
-    h("p", {}, "Or all that a machine does."), command("stackyard serve runner"),
-    param("span") !== "30d" && h("a", { class: "button", href: here({ span: "30d" }) }, "Look at the last 30 days"));
+  return empty(location.search ? "No samples in this span of time" : "No samples yet", h("p", {}, "Sample a program as it runs."), command("stackyard run --profile -- ./your-program"),
+    h("p", {}, "Or all that a machine does."), command("stackyard serve runner"));
 }

@@ -62,7 +62,7 @@ function recursion(frames, from) {
  * @param {Numbered[]} frames
  */
 const fold = (label, frames) => h("li", {}, h("details", { class: "fold" },
-  h("summary", {}, label, h("span", { class: "mono" }, [...new Set(frames.map(({ frame }) => nameOf(frame).replace(/(?<=.)\(.*/, "")))].slice(0, 4).join(", "))),
+  h("summary", {}, label, h("span", { class: "mono" }, [...new Set(frames.map(({ frame }) => nameOf(frame).replace(/(?<=\w)[(<].*/, "")))].slice(0, 4).join(", "))),
   h("ol", {}, frames.flatMap(frameRows))));
 
 /** @param {Frame} f */

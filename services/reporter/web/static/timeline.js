@@ -62,6 +62,6 @@ export function timelineView(timeline, id, range, choose) {
   draw(range);
   const tick = (/** @type {number} */ i) => local(start + step * steps * i / 4).slice(step * steps > 2 * 86400e3 ? 5 : 11, step * steps > 600e3 ? 16 : 19);
   return h("div", {},
-    h("p", { class: "axis" }, h("span", {}, `Up to ${most < 0.1 ? most.toPrecision(1) : most.toFixed(1)} busy cores`.replace("1e-9", "0")), caption),
+    h("p", { class: "axis" }, h("span", {}, `Up to ${most.toFixed(most < 0.1 ? 3 : 1)} busy cores`), caption),
     chart, h("p", { class: "axis" }, [0, 1, 2, 3, 4].map((i) => h("span", {}, tick(i)))));
 }

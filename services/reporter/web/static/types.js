@@ -16,7 +16,7 @@
  *   last_seen: string, provisional: boolean, merged_ids: IssueID[], muted_until: string | null, latest: Occurrence, breakdown: Breakdown}} Issue */
 /** @typedef {{issues: Issue[], next: string, losses: Record<string, number>, missing: string[]}} IssuePage */
 /** @typedef {{heading: string, early_end: string, key: boolean}} StackText */
-/** @typedef {{issue: Issue, cause: string[], stacks: StackText[], why_provisional: string[], text: string, missing: string[]}} IssueAnswer */
+/** @typedef {{issue: Issue, meaning: string, cause: string[], stacks: StackText[], why_provisional: string[], text: string, missing: string[]}} IssueAnswer */
 
 /** @typedef {{id: string, name: string, symbols: string, wanted_by: string[]}} ModuleSymbols */
 /** @typedef {{truncated: Count, lost: Count, unnamed: Count, unsampled_seconds: number, missing_symbols: ModuleSymbols[]}} Quality */
