@@ -4,7 +4,7 @@
 // Invariants:
 //
 //  1. The store is the result of applying entries 1 to cursor, in order. One
-//     synced batch commits state, seen IDs, outbox and cursor together.
+//     batch commits state, seen IDs, outbox and cursor together.
 //  2. Apply reads nothing but its entry and the store. So any two folds of one
 //     log hold the same state, and post the same letters under the same numbers.
 //  3. A letter leaves the outbox only once the bus holds it.
@@ -182,7 +182,8 @@ func weight(e bus.Entry) int64 { return min(int64(len(e.Data)), maxHeld) }
 
 func (f *Fold) commit(entries []bus.Entry) error {
 	last := entries[len(entries)-1]
-	err := f.DB.Update(true, func(b *store.Batch) {
+	// What a power cut takes from a fleet's store is folded again, from the log or a checkpoint.
+	err := f.DB.Update(!f.Bus.Fleet, func(b *store.Batch) {
 		// An entry that panics may have left half a change, so the batch begins again without it.
 		poisoned := map[uint64]any{}
 		for !f.applyAll(b, entries, poisoned) {

@@ -31,6 +31,8 @@ func Open(dir string, version uint64, log *slog.Logger) (*DB, error) {
 		// Fixed, so that upgrading the library does not upgrade users' files.
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		Logger:             db.logger,
+		// Two memtables of 4 MiB take their room from this, and would leave none of the default.
+		CacheSize: 16 << 20,
 		// Each command may open and close a store, which leaves one small table.
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,

@@ -29,7 +29,7 @@ func Check(o *events.Occurrence) error {
 
 // Digest returns 32 hex digits that stand for the parts.
 func Digest(parts ...string) string {
-	var text []byte
+	text := make([]byte, 0, 2048)
 	for _, part := range parts {
 		text = append(append(strconv.AppendInt(text, int64(len(part)), 10), ':'), part...)
 	}
@@ -89,7 +89,7 @@ func Fingerprint(o *events.Occurrence) string {
 		o.GetOrigin().GetService(), o.GetKind().String(), o.GetFinding(), strconv.Itoa(int(o.GetSignal().GetNumber())),
 		strconv.FormatBool(o.GetCause() == events.Cause_CAUSE_STACK_OVERFLOW), o.GetPrintedSite().GetFile(), strconv.Itoa(int(o.GetPrintedSite().GetLine())),
 	}
-	if len(FaultingFrames(o)) == 0 {
+	if parts = slices.Grow(parts, 2*len(FaultingFrames(o))+2); len(FaultingFrames(o)) == 0 {
 		parts = append(parts, o.GetProcess().GetExecutable())
 	}
 	for _, stack := range KeyStacks(o) {

@@ -495,8 +495,10 @@ type Symbolized struct {
 	// It was counted before, and only brings better names.
 	Revision bool `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Of two results for one raw stack, the higher rank had the better files.
-	SymbolRank    uint32     `protobuf:"varint,3,opt,name=symbol_rank,json=symbolRank,proto3" json:"symbol_rank,omitempty"`
-	Awaited       []*Awaited `protobuf:"bytes,4,rep,name=awaited,proto3" json:"awaited,omitempty"`
+	SymbolRank uint32     `protobuf:"varint,3,opt,name=symbol_rank,json=symbolRank,proto3" json:"symbol_rank,omitempty"`
+	Awaited    []*Awaited `protobuf:"bytes,4,rep,name=awaited,proto3" json:"awaited,omitempty"`
+	// The occurrence's Fingerprint, if it is known. It spares the reporter the decoding of a stack that it has.
+	Fingerprint   string `protobuf:"bytes,5,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -557,6 +559,13 @@ func (x *Symbolized) GetAwaited() []*Awaited {
 		return x.Awaited
 	}
 	return nil
+}
+
+func (x *Symbolized) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
 }
 
 // Awaited is an ID under which a further file would improve the names.
@@ -1367,7 +1376,7 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\ahelpers\x18\x02 \x03(\v2\x1b.stackyard.events.v1.HelperR\ahelpers\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\rR\n" +
-	"generation\"\xc0\x01\n" +
+	"generation\"\xe2\x01\n" +
 	"\n" +
 	"Symbolized\x12?\n" +
 	"\n" +
@@ -1376,7 +1385,8 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\bR\brevision\x12\x1f\n" +
 	"\vsymbol_rank\x18\x03 \x01(\rR\n" +
 	"symbolRank\x124\n" +
-	"\aawaited\x18\x04 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\"-\n" +
+	"\aawaited\x18\x04 \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\aawaited\x12 \n" +
+	"\vfingerprint\x18\x05 \x01(\tR\vfingerprint\"-\n" +
 	"\aAwaited\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04held\x18\x02 \x03(\tR\x04held\"P\n" +

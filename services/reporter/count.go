@@ -2,6 +2,7 @@ package reporter
 
 import (
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -20,24 +21,17 @@ type tracker struct {
 }
 
 func apply(tx *fold.Tx, data []byte) {
-	t, entry := tracker{tx, readRule(&tx.Reader)}, &wire.LogEntry{}
-	if proto.Unmarshal(data, entry) != nil {
+	t := tracker{tx, readRule(&tx.Reader)}
+	entry, arrivals, err := decodeEntry(data)
+	if err != nil {
 		t.Reject("log entries that could not be decoded")
 		return
 	}
 	t.upgradeRule()
 	// Early, so that an occurrence finds a mute ended that has run out.
 	t.sendDue()
-	for _, s := range entry.GetOccurrences() {
-		if wire.Check(s.GetOccurrence()) != nil {
-			t.Lose("occurrences without an ID, a time, a kind or a service")
-		} else if s.GetRevision() {
-			t.revise(s)
-		} else if o := s.GetOccurrence(); t.Admit(o.GetId(), wire.Taken(o)) {
-			t.count(s, nil)
-		} else if o.GetReadTime() != nil {
-			t.supersede(s)
-		}
+	for _, a := range arrivals {
+		t.receive(a)
 	}
 	if file := entry.GetStoredFile(); file != nil {
 		t.noteStored(file)
@@ -51,10 +45,32 @@ func apply(tx *fold.Tx, data []byte) {
 	}
 }
 
+func (t tracker) receive(a arrival) {
+	o := a.Occurrence
+	if wire.Check(o) != nil {
+		t.Lose("occurrences without an ID, a time, a kind or a service")
+		return
+	}
+	switch variant := t.repeated(a); {
+	case variant != nil:
+		if t.Admit(o.GetId(), wire.Taken(o)) {
+			t.countRepeat(a, variant)
+		}
+	case proto.Unmarshal(a.encoded, o) != nil:
+		t.Reject("occurrences that could not be decoded")
+	case a.GetRevision():
+		t.revise(a.Symbolized)
+	case t.Admit(o.GetId(), wire.Taken(o)):
+		t.count(a.Symbolized, nil)
+	case o.GetReadTime() != nil:
+		t.supersede(a.Symbolized)
+	}
+}
+
 // count adds an occurrence to its variant and its issue. from is the issue that it has just been taken out of, or nil.
 func (t tracker) count(s *wire.Symbolized, from *IssueRecord) {
 	o := s.GetOccurrence()
-	name, stale := variantName(o, t.rule), t.isStale(s)
+	name, stale := variantName(wire.Fingerprint(o), t.rule), t.isStale(s)
 	if stale {
 		t.requestRevision(o)
 	}
@@ -62,6 +78,7 @@ func (t tracker) count(s *wire.Symbolized, from *IssueRecord) {
 	if t.Get(variantPrefix+name, variant) {
 		t.adopt(name, variant, s)
 	} else {
+		variant.Traits = traitsOf(o)
 		filing := file(t.rule, o)
 		variant.Issue, variant.NamedFacets, stackless = filing.Issue, namedFacets(filing), filing.StacklessID
 		if stale {
@@ -73,6 +90,11 @@ func (t tracker) count(s *wire.Symbolized, from *IssueRecord) {
 		t.makeRoom(variant.Issue.Id)
 		t.SetNumber(memberPrefix+variant.Issue.Id+"/"+name, t.Sequence)
 	}
+	t.tally(o, name, variant, stackless, from)
+}
+
+// tally is the rest of count, once the variant has its sample. stackless is set for one that is new.
+func (t tracker) tally(o *events.Occurrence, name string, variant *VariantRecord, stackless string, from *IssueRecord) {
 	record, known := t.openIssue(variant.Issue)
 	if !known && from != nil {
 		record.inherit(from)
@@ -179,6 +201,11 @@ func withLatest(r *store.Reader, record *IssueRecord) *events.Issue {
 	// An ID that was merged away may have become another issue's since.
 	issue.MergedIds = slices.DeleteFunc(issue.MergedIds, func(id string) bool { return id == issue.Id || issueID(r, id) != issue.Id })
 	issue.Latest = &events.Occurrence{}
-	r.Get(samplePrefix+record.GetLatestVariant(), issue.Latest)
+	name, variant, rule := record.GetLatestVariant(), &VariantRecord{}, &wire.Rule{}
+	if r.Get(samplePrefix+name, issue.Latest) && r.Get(variantPrefix+name, variant) && variant.GetUnmarked() {
+		_, generation, _ := strings.Cut(name, "@")
+		r.Get(rulesPrefix+generation, rule)
+		file(rule, issue.Latest)
+	}
 	return issue
 }

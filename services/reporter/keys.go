@@ -53,6 +53,8 @@ const (
 	dueFromKey = "due-from"
 	// rule: wire.Rule
 	ruleKey = "rule"
+	// rules/GENERATION: each that there has been, but for the first, which has no helpers
+	rulesPrefix = "rules/"
 )
 
 // A facet is one of these, and a value.
@@ -67,10 +69,10 @@ const (
 
 // variantsOf begins the names of a raw stack's variants. It has one for each
 // generation of the rule, so that a change of the rule moves no count.
-func variantsOf(o *events.Occurrence) string { return wire.Fingerprint(o) + "@" }
+func variantsOf(fingerprint string) string { return fingerprint + "@" }
 
-func variantName(o *events.Occurrence, rule *wire.Rule) string {
-	return fmt.Sprint(variantsOf(o), rule.GetGeneration())
+func variantName(fingerprint string, rule *wire.Rule) string {
+	return fmt.Sprint(variantsOf(fingerprint), rule.GetGeneration())
 }
 
 // originFacets returns those of an origin's set fields.

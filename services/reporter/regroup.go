@@ -51,7 +51,7 @@ func (t tracker) requestRevision(o *events.Occurrence) {
 }
 
 func (t tracker) revise(s *wire.Symbolized) {
-	stack := variantsOf(s.GetOccurrence())
+	stack := variantsOf(wire.Fingerprint(s.GetOccurrence()))
 	for _, generation := range keysUnder(&t.Reader, variantPrefix+stack) {
 		name, variant := stack+generation, &VariantRecord{}
 		if !t.Get(variantPrefix+name, variant) {
@@ -71,6 +71,7 @@ func (t tracker) adopt(name string, variant *VariantRecord, s *wire.Symbolized) 
 	if !improved && (s.GetSymbolRank() < variant.GetSymbolRank() || s.GetOccurrence().GetTime().AsTime().Before(old.GetLastSeen().AsTime())) {
 		return
 	}
+	variant.Traits = traitsOf(s.GetOccurrence()) // before filing sharpens its cause
 	filing := file(t.rule, s.GetOccurrence())
 	variant.Issue = filing.Issue
 	accumulate(variant.Issue, old.GetCount(), old.GetFirstSeen(), old.GetLastSeen())
@@ -144,7 +145,7 @@ func (v *VariantRecord) sameFiles(s *wire.Symbolized) bool {
 func (t tracker) keepSample(name string, variant *VariantRecord, s *wire.Symbolized) {
 	o := s.GetOccurrence()
 	t.Set(samplePrefix+name, o)
-	if variant.sameFiles(s) {
+	if variant.Unmarked = false; variant.sameFiles(s) {
 		return
 	}
 	for _, awaited := range variant.Awaited {

@@ -166,3 +166,35 @@ func TestCrashLoopsGiveFewReports(t *testing.T) {
 		}
 	}
 }
+
+func TestARepeatCountsAsIfItWereDecoded(t *testing.T) {
+	db := openStore(t)
+	rapid.Check(t, func(t *rapid.T) {
+		steps := rapid.SliceOfN(rapid.Uint32(), 1, 60).Draw(t, "steps")
+		var reports [2][]string
+		for fast := range reports {
+			if err := withJournal(db, func(j *journal) {
+				for i, n := range steps {
+					o := j.crash(fmt.Sprint(i-int(n>>12&1)), uint64(n&3))
+					o.Time, o.Cause, o.Registers = timestamppb.New(j.tx.Time.Add(-time.Duration(n>>2&7)*time.Second)), events.Cause(n>>5&7/6), map[string]uint64{"rax": uint64(i)}
+					entry := symbolized(o, 1+int(n>>8&7/7), false)
+					entry.Occurrences[0].Fingerprint = []string{"", wire.Fingerprint(o)}[fast]
+					if n>>16&15 == 0 {
+						entry.Command = &wire.Command{Id: fmt.Sprint("c", i), Action: wire.Action_ACTION_ADD_HELPER, Helper: &events.Helper{Pattern: fmt.Sprint("f", n&3)}}
+					}
+					j.apply(time.Duration(n>>13&3)*time.Second, entry)
+				}
+				j.apply(2*maxSilence, &wire.LogEntry{})
+				for _, r := range j.reports {
+					line, _ := wire.JSON(r)
+					reports[fast] = append(reports[fast], string(line))
+				}
+			}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if diff := cmp.Diff(reports[0], reports[1]); diff != "" {
+			t.Fatal(diff)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package reporter
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -65,6 +66,7 @@ func (t tracker) upgradeRule() {
 func (t tracker) nextGeneration(service string) {
 	t.rule.Generation++
 	t.Set(ruleKey, t.rule)
+	t.Set(fmt.Sprint(rulesPrefix, t.rule.Generation), t.rule)
 	t.linkHeirs(service)
 }
 

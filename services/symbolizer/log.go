@@ -2,6 +2,7 @@ package symbolizer
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -50,4 +51,16 @@ func (w *logWriter) write(ctx context.Context, conn *bus.Conn, p bus.Partition, 
 	w.mu.Unlock()
 	_, e.err = conn.PublishMsg(ctx, &nats.Msg{Subject: p.LogSubject(), Data: e.data})
 	return e.err
+}
+
+// join makes as few entries as may be.
+func join(entries [][]byte) (joined [][]byte) {
+	for len(entries) > 0 {
+		n := 1
+		for size := len(entries[0]); n < len(entries) && size+len(entries[n]) <= maxJoined; n++ {
+			size += len(entries[n])
+		}
+		joined, entries = append(joined, slices.Concat(entries[:n]...)), entries[n:]
+	}
+	return joined
 }

@@ -84,6 +84,7 @@ func (s *service) symbolize(ctx context.Context, o *events.Occurrence, j job) (*
 		o.Diagnostics = append(o.Diagnostics, fmt.Sprintf("%sthis crash: %v", diagnosticPrefix, err))
 	}
 	wire.Fit(o)
+	result.Fingerprint = wire.Fingerprint(o)
 	return result, nil
 }
 

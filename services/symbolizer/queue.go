@@ -139,7 +139,7 @@ func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
 	if flaw != nil {
 		occurrences, flaw = []*events.Occurrence{{}}, fmt.Errorf("it cannot be decoded: %w", flaw)
 	}
-	results := map[bus.Partition][]*wire.Symbolized{}
+	results := map[bus.Partition][][]byte{}
 	for _, o := range occurrences {
 		// An empty result has the reporter count the loss, where users look.
 		result := &wire.Symbolized{}
@@ -149,11 +149,11 @@ func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
 			return err
 		}
 		p := s.Bus.PartitionOf(o.GetOrigin().GetService())
-		results[p] = append(results[p], result)
+		results[p] = append(results[p], wire.Marshal(&wire.LogEntry{Occurrences: []*wire.Symbolized{result}}))
 	}
 	for p, all := range results {
-		for _, some := range wire.Batches(all) {
-			if err := s.logs[p].write(ctx, s.Bus, p, wire.Marshal(&wire.LogEntry{Occurrences: some})); errors.Is(err, nats.ErrMaxPayload) {
+		for _, entry := range join(all) {
+			if err := s.logs[p].write(ctx, s.Bus, p, entry); errors.Is(err, nats.ErrMaxPayload) {
 				flaw = cmp.Or(flaw, errors.New("it is too large for the reporter's log"))
 			} else if err != nil {
 				return err
