@@ -5,6 +5,7 @@ package bus
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -67,6 +68,36 @@ func (c *Conn) PublishMsg(ctx context.Context, msg *nats.Msg, options ...jetstre
 		ack, err = c.JS.PublishMsg(ctx, msg, options...)
 		return err
 	})
+	return outcome(msg, ack, err)
+}
+
+// PublishAll stores all messages or none, with one sync, if the last on some subjects is the expected one. It returns the sequence of the last.
+func (c *Conn) PublishAll(ctx context.Context, all []*nats.Msg, subjects string, expected uint64) (uint64, error) {
+	all[0].Header.Set(jetstream.ExpectedLastSubjSeqHeader, fmt.Sprint(expected))
+	all[0].Header.Set(jetstream.ExpectedLastSubjSeqSubjHeader, subjects)
+	last := all[len(all)-1]
+	if len(all) == 1 {
+		return c.PublishMsg(ctx, last)
+	}
+	last.Header.Set("Nats-Batch-Commit", "1")
+	var ack *jetstream.PubAck
+	err := c.persist(ctx, func(ctx context.Context) (err error) {
+		id := rand.Text()
+		for i, msg := range all {
+			msg.Header.Set("Nats-Batch-Id", id)
+			if msg.Header.Set("Nats-Batch-Sequence", fmt.Sprint(i+1)); msg != last {
+				err = cmp.Or(err, c.NATS.PublishMsg(msg))
+			}
+		}
+		if err == nil {
+			ack, err = c.JS.PublishMsg(ctx, last, jetstream.WithRetryAttempts(0))
+		}
+		return err
+	})
+	return outcome(last, ack, err)
+}
+
+func outcome(msg *nats.Msg, ack *jetstream.PubAck, err error) (uint64, error) {
 	switch {
 	case err == nil:
 		return ack.Sequence, nil

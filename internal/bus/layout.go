@@ -73,7 +73,7 @@ func (l Layout) StoreLimit(k Keeper) uint64 {
 func (l Layout) Streams() []jetstream.StreamConfig {
 	all := []jetstream.StreamConfig{
 		{Name: FileStream, Subjects: []string{FilePrefix + "C.>", FilePrefix + "M.>"}, MaxBytes: l.share(30), AllowRollup: true},
-		{Name: events.ReportStream, Subjects: []string{events.Filter{}.Subject()}, MaxBytes: l.share(6), MaxAge: ReportRetention},
+		{Name: events.ReportStream, Subjects: []string{events.Filter{}.Subject()}, MaxBytes: l.share(6), MaxAge: ReportRetention, AllowAtomicPublish: true},
 		{Name: SnippetStream, Subjects: []string{events.SnippetQueuePrefix + "*"}, Retention: jetstream.WorkQueuePolicy, MaxBytes: l.share(1), MaxAge: snippetRetention},
 		{Name: DeadStream, Subjects: []string{DeadPrefix + "*"}, MaxBytes: l.share(1), MaxAge: ReportRetention, MaxMsgsPerSubject: 1},
 		{Name: MemberStream, Subjects: []string{MemberPrefix + "*.*"}, MaxBytes: l.share(1), MaxAge: memberRetention, MaxMsgsPerSubject: 1},

@@ -53,6 +53,7 @@ type Fold struct {
 	// committed is the cursor. done is the last entry whose letters were offered to the bus too.
 	committed, done gauge
 	recent          recentEntries
+	memory          store.Memory
 }
 
 func (f *Fold) openLog(ctx context.Context) (jetstream.Stream, error) {
@@ -183,7 +184,7 @@ func weight(e bus.Entry) int64 { return min(int64(len(e.Data)), maxHeld) }
 func (f *Fold) commit(entries []bus.Entry) error {
 	last := entries[len(entries)-1]
 	// What a power cut takes from a fleet's store is folded again, from the log or a checkpoint.
-	err := f.DB.Update(!f.Bus.Fleet, func(b *store.Batch) {
+	err := f.DB.UpdateWith(&f.memory, !f.Bus.Fleet, func(b *store.Batch) {
 		// An entry that panics may have left half a change, so the batch begins again without it.
 		poisoned := map[uint64]any{}
 		for !f.applyAll(b, entries, poisoned) {

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stackyard/stackyard/internal/bus"
@@ -33,7 +33,9 @@ const (
 	expiryMargin = 24 * time.Hour
 	maxFlushed   = 256
 	// maxLanes is how many services' reports are published at once.
-	maxLanes = 16
+	maxLanes = 4
+	// minBatch is how many reports cost more syncs one by one than as a batch.
+	minBatch = 5
 	// maxFences bounds the cache of fences.
 	maxFences = 4096
 )
@@ -121,30 +123,51 @@ func (o *outbox) deliverAll(ctx context.Context, parcels []*parcel) error {
 	var group errgroup.Group
 	group.SetLimit(maxLanes)
 	for _, lane := range lanes {
-		group.Go(func() error {
-			for _, p := range lane {
-				if err := o.deliver(ctx, p); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		group.Go(func() error { return o.deliverLane(ctx, lane) })
 	}
 	return group.Wait()
 }
 
-func (o *outbox) deliver(ctx context.Context, p *parcel) (err error) {
-	msg := nats.NewMsg(p.GetSubject())
-	if msg.Data = p.GetBody(); o.webURL != "" && p.GetPage() != "" {
-		msg.Data = append(msg.Data, wire.Marshal(&events.Report{Url: o.webURL + p.GetPage()})...) // messages in a row decode as one
+func (o *outbox) deliverLane(ctx context.Context, lane []*parcel) error {
+	// A server that syncs each message takes a few hundred a second when it is busy. Whatever keeps
+	// a batch from going is found out for each letter below.
+	if len(lane) >= minBatch && lane[0].GetFence() != "" && !lane[0].hasExpired() && o.publishFenced(ctx, lane...) == nil {
+		for _, p := range lane {
+			p.left = true
+		}
+		return nil
 	}
+	for _, p := range lane {
+		if err := o.deliver(ctx, p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *parcel) hasExpired() bool {
+	return time.Since(p.GetTime().AsTime()) > bus.ReportRetention-expiryMargin
+}
+
+func (o *outbox) message(p *parcel) *nats.Msg {
+	msg := &nats.Msg{Subject: p.GetSubject(), Data: p.GetBody()}
+	if p.GetFence() != "" {
+		msg.Header = nats.Header{numberHeader: {p.number}}
+	}
+	if o.webURL != "" && p.GetPage() != "" {
+		msg.Data = slices.Concat(msg.Data, wire.Marshal(&events.Report{Url: o.webURL + p.GetPage()})) // messages in a row decode as one
+	}
+	return msg
+}
+
+func (o *outbox) deliver(ctx context.Context, p *parcel) (err error) {
 	switch {
 	case p.GetFence() == "":
-		_, err = o.Bus.PublishMsg(ctx, msg)
-	case time.Since(p.GetTime().AsTime()) > bus.ReportRetention-expiryMargin:
+		_, err = o.Bus.PublishMsg(ctx, o.message(p))
+	case p.hasExpired():
 		p.lost = "reports that expired before they were published"
 	default:
-		err = o.publishFenced(ctx, msg, p.GetFence(), p.number)
+		err = o.publishFenced(ctx, p)
 	}
 	switch full := errors.Is(err, bus.ErrFull); {
 	case errors.Is(err, nats.ErrMaxPayload):
@@ -160,18 +183,25 @@ func (o *outbox) deliver(ctx context.Context, p *parcel) (err error) {
 	return nil
 }
 
-func (o *outbox) publishFenced(ctx context.Context, msg *nats.Msg, subjects, number string) (err error) {
-	msg.Header.Set(numberHeader, number)
+// publishFenced publishes those of one service's reports that are not published yet.
+func (o *outbox) publishFenced(ctx context.Context, reports ...*parcel) (err error) {
+	subjects, final := reports[0].GetFence(), reports[len(reports)-1].number
 	o.mu.Lock()
 	last, known := o.fences[subjects]
 	delete(o.fences, subjects)
 	o.mu.Unlock()
-	for ; !known || last.number < number; known = err == nil {
+	for ; !known || last.number < final; known = err == nil {
 		if !known {
 			last, err = o.readFence(ctx, subjects)
 		} else {
-			last.number = number
-			last.sequence, err = o.Bus.PublishMsg(ctx, msg, jetstream.WithExpectLastSequenceForSubject(last.sequence, subjects))
+			var due []*nats.Msg
+			for _, p := range reports {
+				if p.number > last.number {
+					due = append(due, o.message(p))
+				}
+			}
+			last.number = final
+			last.sequence, err = o.Bus.PublishAll(ctx, due, subjects, last.sequence)
 		}
 		if err != nil && !errors.Is(err, bus.ErrOvertaken) {
 			return err

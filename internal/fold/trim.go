@@ -13,8 +13,8 @@ import (
 const (
 	// keptEntries stay in the log behind the cursor, for Entry, unless they are large.
 	keptEntries = 1024
-	// minUnsaved is the least of the log that is worth a checkpoint, or a purge.
-	minUnsaved = 4 << 20
+	// The least of the log that is worth a checkpoint, and a purge. Folding the first again takes a second or two.
+	minUnsaved, minPurged = 64 << 20, 4 << 20
 )
 
 // recentEntries holds the last entries that were folded, each with the bytes of the log up to it.
@@ -50,7 +50,7 @@ func (f *Fold) trimLog(ctx context.Context) error {
 				keep = position{cursor: saved.GetCursor(), bytes: saved.GetFoldedBytes()}
 			}
 		}
-		if err == nil && keep.bytes >= purged+min(minUnsaved, f.logLimit()/8) {
+		if err == nil && keep.bytes >= purged+min(minPurged, f.logLimit()/8) {
 			if err = f.stream.Purge(ctx, jetstream.WithPurgeSequence(keep.cursor)); err == nil {
 				purged = keep.bytes
 			}

@@ -23,12 +23,23 @@ type pending struct {
 }
 
 type record struct {
-	value            []byte
-	exists, isListed bool
+	value                     []byte
+	exists, isListed, wasRead bool
 }
 
-func newBatch(batch *pebble.Batch) *Batch {
-	return &Batch{Reader{source: batch, pending: &pending{batch, map[string]*record{}, map[string][]string{}}}}
+// Memory carries small records from one batch to the next. The zero value is empty.
+type Memory struct{ records map[string]*record }
+
+// These keep a Memory at a few megabytes.
+const maxRemembered, maxRememberedValue = 8192, 1024
+
+// newBatch takes the records out of memory, so that a batch which fails leaves none.
+func newBatch(batch *pebble.Batch, memory *Memory) *Batch {
+	records := memory.records
+	if memory.records = nil; records == nil || len(records) > maxRemembered {
+		records = map[string]*record{}
+	}
+	return &Batch{Reader{source: batch, pending: &pending{batch, records, map[string][]string{}}}}
 }
 
 func (b *Batch) change(key string, value []byte, exists bool) {
@@ -41,7 +52,7 @@ func (b *Batch) change(key string, value []byte, exists bool) {
 		segment, _, _ := strings.Cut(key, "/")
 		b.pending.unwritten[segment] = append(b.pending.unwritten[segment], key)
 	}
-	*r = record{value, exists, true}
+	*r = record{value, exists, true, r.wasRead}
 }
 
 // writePending hands Pebble at least the changes to the keys that begin with prefix.
@@ -60,6 +71,9 @@ func (r *Reader) writePending(prefix string) {
 				r.fail(r.pending.batch.Set([]byte(key), changed.value, nil))
 			} else {
 				r.fail(r.pending.batch.Delete([]byte(key), nil))
+			}
+			if !changed.wasRead || len(changed.value) > maxRememberedValue {
+				delete(r.pending.records, key)
 			}
 		}
 		delete(r.pending.unwritten, segment)

@@ -29,10 +29,10 @@ func TestABatchIsAMapAndSoIsItsCopy(t *testing.T) {
 		}
 		t.Cleanup(func() { _ = db.Close() })
 	}
-	model := map[string]string{}
+	model, memory := map[string]string{}, &Memory{}
 	rapid.Check(t, func(t *rapid.T) {
 		key := rapid.StringMatching(`[ab]{1,2}/?[ab]?`)
-		err := stores[0].Update(false, func(b *Batch) {
+		err := stores[0].UpdateWith(memory, false, func(b *Batch) {
 			changed := maps.Clone(model)
 			for range rapid.IntRange(1, 40).Draw(t, "steps") {
 				switch k, other := key.Draw(t, "key"), key.Draw(t, "other"); rapid.IntRange(0, 9).Draw(t, "action") {

@@ -94,13 +94,21 @@ func (db *DB) View(read func(*Reader)) error {
 // Update commits all that write does, or nothing if it met an error. With
 // durable, the change survives a power cut once Update returns.
 func (db *DB) Update(durable bool, write func(*Batch)) error {
+	return db.UpdateWith(&Memory{}, durable, write)
+}
+
+// UpdateWith is Update for one who alone changes the keys that it reads, and so can remember them.
+func (db *DB) UpdateWith(memory *Memory, durable bool, write func(*Batch)) error {
 	batch := db.pebble.NewIndexedBatch()
-	b := newBatch(batch)
+	b := newBatch(batch, memory)
 	write(b)
 	if b.writePending(""); b.err == nil && !batch.Empty() {
 		if err := db.unlessFatal(func() error { return batch.Commit(&pebble.WriteOptions{Sync: durable}) }); err != nil {
 			return err // Pebble may still hold the batch
 		}
+	}
+	if b.err == nil {
+		memory.records = b.pending.records
 	}
 	return errors.Join(b.err, batch.Close())
 }
@@ -127,9 +135,11 @@ func (r *Reader) Bytes(key string) ([]byte, bool) {
 	known := r.pending.records[key]
 	if known == nil {
 		known = &record{}
-		known.value, known.exists = r.read(key)
-		r.pending.records[key] = known
+		if known.value, known.exists = r.read(key); len(known.value) <= maxRememberedValue {
+			r.pending.records[key] = known
+		}
 	}
+	known.wasRead = true
 	return known.value, known.exists
 }
 
