@@ -29,7 +29,7 @@ const (
 	eventsInMessage = 8
 	benchServices   = 20
 	// publishers is how many messages are on their way at once, as is a symbolizer's number.
-	publishers = 64
+	publishers = 256
 )
 
 // crashMessages returns messages of one service each, from 1,000 nodes, that go through so many stacks.
@@ -151,19 +151,34 @@ func BenchmarkFleetThroughput(b *testing.B) {
 			for _, d := range watched {
 				fmt.Printf("  %s: %d µs of CPU for each event, %d MB at most\n", d.name, cpu[d].Microseconds()/count/rounds, peakMB(b, d.Process.Pid))
 			}
-			newIssueLatency(b, c, w, min(2500, whole[rounds/2]/2))
-			newIssueLatency(b, c, w, whole[rounds/2]/2)
+			for _, atOnce := range []bool{false, true} {
+				newIssueLatency(b, c, w, max(2500, whole[rounds/2]/2), atOnce)
+			}
 		})
 	}
 }
 
 var latencyRuns atomic.Int32
 
-// newIssueLatency sends all new issues first, which is the hardest case.
-func newIssueLatency(b *testing.B, c *cluster, w *workload, rate float64) {
+// newIssueLatency sends for eight seconds. New issues come all along, or with atOnce are the first 1,000 events.
+func newIssueLatency(b *testing.B, c *cluster, w *workload, rate float64, atOnce bool) {
 	const stacks = 1000
 	run := fmt.Sprint("paced", latencyRuns.Add(1))
 	messages, conn := w.crashMessages(run, int(8*rate), stacks), c.open("runner")
+	if !atOnce {
+		rounds := len(messages) / benchServices
+		for round := range rounds {
+			known := max(1, (round+1)*stacks/benchServices/rounds)
+			for service := range benchServices {
+				batch := &wire.CrashBatch{}
+				for i := range eventsInMessage {
+					batch.Occurrences = append(batch.Occurrences, w.crash(fmt.Sprint(run, round, "/", service, "/", i), fmt.Sprint(run, "-", service), "node", (known-1-i%known)*benchServices+service))
+				}
+				messages[round*benchServices+service].Data = wire.Marshal(batch)
+			}
+		}
+		messages = messages[:rounds*benchServices]
+	}
 	messageOf := map[string]int{}
 	for i, msg := range messages {
 		batch := &wire.CrashBatch{}
@@ -172,6 +187,9 @@ func newIssueLatency(b *testing.B, c *cluster, w *workload, rate float64) {
 			messageOf[o.Id] = i
 		}
 	}
+	// The reports that the run before has left are due two seconds after it.
+	time.Sleep(3 * time.Second)
+	check(b, c.open("admin").Settle(b.Context()))
 	// From when each was due, so that a publisher that is held up hides nothing.
 	begin := time.Now().Add(time.Second)
 	due := func(i int) time.Time { return begin.Add(time.Duration(float64(i*eventsInMessage) / rate * 1e9)) }
@@ -192,8 +210,7 @@ func newIssueLatency(b *testing.B, c *cluster, w *workload, rate float64) {
 	publishAll(b, conn, "", messages, func(i int) { time.Sleep(time.Until(due(i))) })
 	subscriber.Wait()
 	slices.Sort(delays)
-	fmt.Printf("  at %.0f a second, a new issue reaches a subscriber: median %v, 99%% %v\n", rate, delays[stacks/2].Round(time.Millisecond), delays[stacks*99/100].Round(time.Millisecond))
-	check(b, c.open("admin").Settle(b.Context()))
+	fmt.Printf("  at %.0f a second, with new issues at once %v, one reaches a subscriber: median %v, 99%% %v\n", rate, atOnce, delays[stacks/2].Round(time.Millisecond), delays[stacks*99/100].Round(time.Millisecond))
 }
 
 func residentMB(b *testing.B, d *daemon) (kilobytes int) {

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -99,6 +101,10 @@ func fleetDir(s *site.Site, role string) string { return filepath.Join(s.Dir, "f
 
 func serveSymbolizerCommand(o *options) *cobra.Command {
 	return serviceCommand(o, "symbolizer", "Name the addresses of crashes and samples, and store binaries", nil, func(ctx context.Context, s *site.Site, conn *bus.Conn, m *member) error {
+		// Its heap is small, and nearly all of it is garbage soon.
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(300)
+		}
 		cache, err := cacheIn(s.Dir)
 		if err != nil {
 			return err

@@ -32,7 +32,7 @@ import (
 
 const (
 	// One commit takes the entries that are waiting. maxHeld bounds their bytes, with those of the commit under way.
-	maxWaiting, maxHeld = 256, 3 << 20
+	maxWaiting, maxHeld = 256, 1 << 20
 	// entryOverhead is about what a stream adds to an entry.
 	entryOverhead = 64
 	retryDelay    = time.Second

@@ -34,8 +34,10 @@ const (
 	maxFlushed   = 256
 	// maxLanes is how many services' reports are published at once.
 	maxLanes = 4
-	// minBatch is how many reports cost more syncs one by one than as a batch.
-	minBatch = 5
+	// minBatch is how many reports take longer one by one than as a batch.
+	minBatch = 10
+	// The rest after a flush is a multiple of the time that it took.
+	lingerFactor, maxLinger = 10, 250 * time.Millisecond
 	// maxFences bounds the cache of fences.
 	maxFences = 4096
 )
@@ -69,9 +71,13 @@ type parcel struct {
 func (f *Fold) sendLetters(ctx context.Context) error {
 	o := &outbox{Fold: f, fences: map[string]fence{}}
 	for warned := (time.Time{}); ctx.Err() == nil; {
-		cursor := f.committed.get()
+		cursor, flushed, begin := f.committed.get(), o.flushed, time.Now()
 		err := o.flush(ctx, cursor)
 		if f.done.set(cursor); err == nil {
+			// All partitions share the stream of reports. While that is slow, fewer and larger batches get more through.
+			if f.Bus.Fleet && o.flushed != flushed {
+				_ = bus.Sleep(ctx, min(maxLinger, lingerFactor*time.Since(begin)))
+			}
 			_ = f.committed.wait(ctx, func(now uint64) bool { return now > cursor }) // the loop sees that ctx has ended
 		} else if bus.Sleep(ctx, retryDelay/4) == nil && time.Since(warned) > time.Minute {
 			f.Log.Warn("reports wait in the outbox", "error", err)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Style says how to render. The zero value is plain text that reads no file
@@ -27,6 +28,9 @@ type Style struct {
 // Escape spells out all that a terminal might act on or hide: control
 // characters, direction overrides and invalid UTF-8.
 func Escape(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	var text strings.Builder
 	for _, r := range s {
 		if unicode.IsGraphic(r) {
@@ -40,10 +44,11 @@ func Escape(s string) string {
 
 // Clip escapes s, and cuts it to at most limit characters.
 func Clip(s string, limit int) string {
-	if runes := []rune(Escape(s[:min(len(s), 4*limit+4)])); len(runes) > limit {
-		return string(runes[:limit-1]) + "…"
+	escaped := Escape(s[:min(len(s), 4*limit+4)])
+	if len(escaped) > limit && utf8.RuneCountInString(escaped) > limit {
+		return string([]rune(escaped)[:limit-1]) + "…"
 	}
-	return Escape(s)
+	return escaped
 }
 
 // SGR parameters.

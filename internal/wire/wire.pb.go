@@ -197,7 +197,9 @@ type LogEntry struct {
 	Window  *Window         `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
 	Summary *events.Profile `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
 	// The store is full, so this many of the issues that were seen least recently are to go.
-	ForgetIssues  uint32 `protobuf:"varint,6,opt,name=forget_issues,json=forgetIssues,proto3" json:"forget_issues,omitempty"`
+	ForgetIssues uint32 `protobuf:"varint,6,opt,name=forget_issues,json=forgetIssues,proto3" json:"forget_issues,omitempty"`
+	// In place of all that, an entry in S2's block format. Stacks repeat their names, so it takes a fraction of the room.
+	Packed        []byte `protobuf:"bytes,7,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +274,13 @@ func (x *LogEntry) GetForgetIssues() uint32 {
 		return x.ForgetIssues
 	}
 	return 0
+}
+
+func (x *LogEntry) GetPacked() []byte {
+	if x != nil {
+		return x.Packed
+	}
+	return nil
 }
 
 // Command is a change that a user asks for.
@@ -1351,7 +1360,7 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\x18internal/wire/wire.proto\x12\x11stackyard.wire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1binternal/wire/samples.proto\x1a\x1bpkg/events/occurrence.proto\x1a\x18pkg/events/profile.proto\x1a\x17pkg/events/report.proto\x1a\x18pkg/events/symbols.proto\"O\n" +
 	"\n" +
 	"CrashBatch\x12A\n" +
-	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\xd1\x02\n" +
+	"\voccurrences\x18\x01 \x03(\v2\x1f.stackyard.events.v1.OccurrenceR\voccurrences\"\xe9\x02\n" +
 	"\bLogEntry\x12?\n" +
 	"\voccurrences\x18\x01 \x03(\v2\x1d.stackyard.wire.v1.SymbolizedR\voccurrences\x12>\n" +
 	"\vstored_file\x18\x02 \x01(\v2\x1d.stackyard.wire.v1.StoredFileR\n" +
@@ -1359,7 +1368,8 @@ const file_internal_wire_wire_proto_rawDesc = "" +
 	"\acommand\x18\x03 \x01(\v2\x1a.stackyard.wire.v1.CommandR\acommand\x121\n" +
 	"\x06window\x18\x04 \x01(\v2\x19.stackyard.wire.v1.WindowR\x06window\x126\n" +
 	"\asummary\x18\x05 \x01(\v2\x1c.stackyard.events.v1.ProfileR\asummary\x12#\n" +
-	"\rforget_issues\x18\x06 \x01(\rR\fforgetIssues\"\xeb\x01\n" +
+	"\rforget_issues\x18\x06 \x01(\rR\fforgetIssues\x12\x16\n" +
+	"\x06packed\x18\a \x01(\fR\x06packed\"\xeb\x01\n" +
 	"\aCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x19.stackyard.wire.v1.ActionR\x06action\x12\x19\n" +

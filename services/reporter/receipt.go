@@ -82,7 +82,11 @@ func (p *partition) logged(ctx context.Context, sequence uint64, id string) *eve
 	entry := p.lastDecoded.Load()
 	if entry == nil || entry.sequence != sequence {
 		entry = &decodedEntry{sequence: sequence}
-		if data, err := p.Entry(ctx, sequence); err != nil || proto.Unmarshal(data, &entry.LogEntry) != nil {
+		data, err := p.Entry(ctx, sequence)
+		if err == nil {
+			data, err = wire.Unpack(data)
+		}
+		if err != nil || proto.Unmarshal(data, &entry.LogEntry) != nil {
 			return nil
 		}
 		p.lastDecoded.Store(entry)

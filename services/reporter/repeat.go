@@ -27,8 +27,8 @@ func decodeRest(shallow, into proto.Message) error {
 // decodeEntry returns its occurrences apart from the rest.
 func decodeEntry(data []byte) (*wire.LogEntry, []arrival, error) {
 	shallow, entry := &ShallowEntry{}, &wire.LogEntry{}
-	err := proto.Unmarshal(data, shallow)
-	err = errors.Join(err, decodeRest(shallow, entry))
+	data, err := wire.Unpack(data)
+	err = errors.Join(err, proto.Unmarshal(data, shallow), decodeRest(shallow, entry))
 	var arrivals []arrival
 	for _, s := range shallow.GetOccurrences() {
 		a, bulk := arrival{&wire.Symbolized{}, s.GetOccurrence()}, &Bulk{}

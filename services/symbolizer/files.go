@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/elffile"
@@ -36,6 +37,8 @@ const (
 type fileStore struct {
 	Config
 	stream jetstream.Stream
+
+	looking singleflight.Group
 
 	mu       sync.Mutex
 	listings map[elffile.ID]listing
@@ -64,12 +67,20 @@ func (s *fileStore) listed(id elffile.ID) (contents []string, known bool) {
 
 // held returns the contents stored under an ID. With fresh, it does not trust an earlier answer.
 func (s *fileStore) held(ctx context.Context, id elffile.ID, fresh bool) ([]string, error) {
-	s.mu.Lock()
-	known, changes := s.listings[id], s.changes
-	s.mu.Unlock()
-	if !fresh && time.Since(known.made) < listingAge {
-		return known.contents, nil
+	if fresh {
+		return s.look(ctx, id)
+	} else if contents, known := s.listed(id); known {
+		return contents, nil
 	}
+	// When a listing runs out, all messages that are under way want it at once.
+	contents, err, _ := s.looking.Do(string(id), func() (any, error) { return s.look(context.WithoutCancel(ctx), id) })
+	return contents.([]string), err
+}
+
+func (s *fileStore) look(ctx context.Context, id elffile.ID) ([]string, error) {
+	s.mu.Lock()
+	changes := s.changes
+	s.mu.Unlock()
 	found := listing{made: time.Now()}
 	for _, content := range symfile.Contents {
 		if info, _, err := s.info(ctx, symfile.Name{ID: id, Content: content}.String()); err != nil {
@@ -121,6 +132,7 @@ func (s *fileStore) own(ctx context.Context, name symfile.Name) (release func(),
 		close(s.owners[name])
 		delete(s.owners, name)
 		delete(s.listings, name.ID)
+		s.looking.Forget(string(name.ID))
 		s.changes++
 	}, nil
 }

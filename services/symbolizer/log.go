@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/wire"
 )
 
 // maxJoined bounds an entry that is made of several.
@@ -49,7 +50,7 @@ func (w *logWriter) write(ctx context.Context, conn *bus.Conn, p bus.Partition, 
 		w.open = nil
 	}
 	w.mu.Unlock()
-	_, e.err = conn.PublishMsg(ctx, &nats.Msg{Subject: p.LogSubject(), Data: e.data})
+	_, e.err = conn.PublishMsg(ctx, &nats.Msg{Subject: p.LogSubject(), Data: wire.Pack(e.data)})
 	return e.err
 }
 

@@ -21,7 +21,7 @@ import (
 
 const (
 	// maxInFlight bounds the messages that are worked on, or wait for an index.
-	maxInFlight = 64
+	maxInFlight = 256
 	// ackWait is how soon the messages of a replica that has died go to another.
 	ackWait = 6 * time.Second
 	// How soon a message comes again if its index is being built, or if the bus failed.

@@ -82,7 +82,8 @@ func (r *rig) next() *events.Occurrence {
 		msg, err := r.log.Next(jetstream.NextMaxWait(time.Minute))
 		check(r.t, err)
 		entry := &wire.LogEntry{}
-		check(r.t, proto.Unmarshal(msg.Data(), entry))
+		data, err := wire.Unpack(msg.Data())
+		check(r.t, errors.Join(err, proto.Unmarshal(data, entry)))
 		r.unread = entry.Occurrences
 	}
 	defer func() { r.unread = r.unread[1:] }()
