@@ -238,8 +238,8 @@ func BenchmarkFleetOfManyIssues(b *testing.B) {
 		}
 		publishAll(b, runner, "", samples, nil)
 		var took time.Duration
-		for part := range step / 5000 {
-			took += pipeline(b, conn, w.crashMessages(fmt.Sprint("many-", issues, "-", part), 5000, 5000))
+		for part := range step / 4000 {
+			took += pipeline(b, conn, w.crashMessages(fmt.Sprint("many-", issues, "-", part), 4000, 4000))
 		}
 		fmt.Printf("%d\t%.0f", issues, step/took.Seconds())
 		for _, d := range append(services, c.servers[0]) {

@@ -84,16 +84,26 @@ func (b *browser) open(path string, parts ...string) {
 	b.await("main", parts...)
 }
 
+// click goes by the element's place, as a live list may replace the element itself.
 func (b *browser) click(selector string) {
 	b.t.Helper()
-	b.do(chromedp.Click(chromedp.CSS(selector)))
+	eventually(b.t, selector, func() bool {
+		return evaluate[bool](b, `!document.querySelector("main").ariaBusy && document.querySelector(%q)?.offsetWidth > 0`, selector)
+	})
+	x, y := b.at(selector, 0.5, 8)
+	b.do(chromedp.MouseClickXY(x, y))
 }
 
 func (b *browser) press(keys string) { b.do(chromedp.KeyEvent(keys)) }
 
 func (b *browser) hover(x, y float64) { b.do(chromedp.MouseEvent("mouseMoved", x, y)) }
 
-func (b *browser) focus(selector string) { b.do(chromedp.Focus(chromedp.CSS(selector))) }
+func (b *browser) focus(selector string) {
+	b.t.Helper()
+	eventually(b.t, "the focus on "+selector, func() bool {
+		return evaluate[bool](b, `{ const e = document.querySelector(%q); e?.focus(); document.activeElement === e }`, selector)
+	})
+}
 
 // at returns the point of an element that lies at a share of its width, and so many pixels below its top.
 func (b *browser) at(selector string, share, down float64) (x, y float64) {
@@ -104,6 +114,7 @@ func (b *browser) at(selector string, share, down float64) (x, y float64) {
 // fits checks that a narrow window needs no scrolling sideways. With STACKYARD_SCREENSHOTS, it saves the view into that directory.
 func (b *browser) fits(name string) {
 	b.t.Helper()
+	evaluate[any](b, `document.getAnimations().forEach((a) => a.finish()); null`)
 	for _, view := range []struct {
 		width int64
 		theme string

@@ -35,8 +35,14 @@ show 0 ./stackyard ingest .demo/tests.log
 
 printf '\nWhere the time goes, in a program without frame pointers:\n'
 gcc -g -O2 -pthread testdata/programs/shares.c -o .demo/planner
-show 0 ./stackyard run --profile --hz 499 -- .demo/planner 1000 1
+show 0 ./stackyard run --profile --hz 499 --release 1.0 -- .demo/planner 1000 1
 show 0 ./stackyard profile --limit 8
+
+printf '\nAnd what a slower release has changed:\n'
+gcc -g -O2 -pthread -DSLOW testdata/programs/shares.c -o .demo/planner
+show 0 ./stackyard run --profile --hz 499 --release 1.1 -- .demo/planner 1000 1
+show 0 ./stackyard profile --service planner --release 1.1 --base-release 1.0 --limit 3
 
 show 0 ./stackyard issues list
 printf '\nFor more of an issue:  ./stackyard issues show --data-dir %s ID\n' "$STACKYARD_DATA_DIR"
+printf 'In the browser:        ./stackyard up --data-dir %s, and open http://127.0.0.1:7878\n' "$STACKYARD_DATA_DIR"

@@ -100,7 +100,7 @@ func deadLettersCommand(o *options) *cobra.Command {
 }
 
 func settleCommand(o *options, verb, short, done string, replay bool) *cobra.Command {
-	cmd := &cobra.Command{Use: verb + " ID... | --all", Short: short}
+	cmd := &cobra.Command{Use: verb + " ID... | --all", Short: short, Example: "  stackyard dead-letters " + verb + " --all --nats tls://bus --creds admin.nk --tls-ca ca.pem"}
 	all := cmd.Flags().Bool("all", false, verb+" all")
 	cmd.RunE = action(func(cmd *cobra.Command, ids []string) error {
 		if *all == (len(ids) > 0) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,7 +18,7 @@ import (
 )
 
 func issuesCommand(o *options) *cobra.Command {
-	return group("issues", "List, show and triage issues", append(triageCommands(o), issuesListCommand(o), issuesShowCommand(o), helpersCommand(o))...)
+	return group("issues", "List, show and triage issues", slices.Concat([]*cobra.Command{issuesListCommand(o), issuesShowCommand(o)}, triageCommands(o), []*cobra.Command{helpersCommand(o)})...)
 }
 
 func issuesListCommand(o *options) *cobra.Command {

@@ -64,10 +64,25 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 func execute(args []string) int {
 	var o options
 	bolt := boltCommand(&o)
-	root := group("stackyard", "Stackyard tells where native programs crash, race and spend their time: each fact once, with file and line",
-		runCommand(&o), ingestCommand(&o), profileCommand(&o), bolt, serveCommand(&o),
-		snippetCommand(&o), issuesCommand(&o), watchCommand(&o), upCommand(&o), symbolsCommand(&o), symbolizeCommand(&o),
-		statusCommand(&o), deadLettersCommand(&o), credentialsCommand())
+	root := group("stackyard", "Stackyard tells where native programs crash, race and spend their time: each fact once, with file and line")
+	root.Example = "  stackyard run -- ./your-program\n  stackyard issues list\n  stackyard up    # the same in a browser"
+	cobra.EnableCommandSorting = false
+	for _, section := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Capture:", []*cobra.Command{runCommand(&o), ingestCommand(&o), symbolsCommand(&o)}},
+		{"Look:", []*cobra.Command{upCommand(&o), issuesCommand(&o), profileCommand(&o), watchCommand(&o)}},
+		{"Tools:", []*cobra.Command{bolt, snippetCommand(&o), symbolizeCommand(&o)}},
+		{"A fleet:", []*cobra.Command{serveCommand(&o), statusCommand(&o), deadLettersCommand(&o), credentialsCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
+		for _, cmd := range section.commands {
+			cmd.GroupID = section.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(doctorCommand(&o))
 	root.SilenceErrors, root.SilenceUsage, root.Args = true, true, nil
 	o.register(root.PersistentFlags())
 	addCompletions(root)

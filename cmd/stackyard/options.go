@@ -34,8 +34,8 @@ type options struct {
 func (o *options) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.dataDir, "data-dir", "", "`directory` of all state and caches (default $STACKYARD_DATA_DIR, or $XDG_DATA_HOME/stackyard)")
 	flags.StringVar(&o.servers, "nats", "", "`URLs` of NATS servers (default $STACKYARD_NATS, or the data directory's own)")
-	flags.StringVar(&o.credentials, "creds", "", "`file` with the credentials for --nats")
-	flags.StringVar(&o.tlsCA, "tls-ca", "", "`file` with the certificate authority for --nats")
+	flags.StringVar(&o.credentials, "creds", "", "`file` with the credentials for --nats (default $STACKYARD_CREDS)")
+	flags.StringVar(&o.tlsCA, "tls-ca", "", "`file` with the certificate authority for --nats (default $STACKYARD_TLS_CA)")
 	flags.BoolVar(&o.json, "json", false, "write JSON Lines")
 }
 
@@ -78,7 +78,8 @@ func (o *options) site() (*site.Site, error) {
 		return nil, err
 	}
 	s := &site.Site{
-		Dir: dir, Servers: cmp.Or(o.servers, os.Getenv("STACKYARD_NATS")), Credentials: o.credentials, TLSCA: o.tlsCA,
+		Dir: dir, Servers: cmp.Or(o.servers, os.Getenv("STACKYARD_NATS")),
+		Credentials: cmp.Or(o.credentials, os.Getenv("STACKYARD_CREDS")), TLSCA: cmp.Or(o.tlsCA, os.Getenv("STACKYARD_TLS_CA")),
 		Log: slog.New(messageHandler{}),
 	}
 	s.Services = func(ctx context.Context, conn *bus.Conn) error {

@@ -23,11 +23,13 @@ import (
 func triageCommands(o *options) []*cobra.Command {
 	var until *timestamppb.Timestamp
 	command := func(use, short string, what wire.Action, args cobra.PositionalArgs) *cobra.Command {
-		return &cobra.Command{Use: use, Short: short, Args: args, ValidArgsFunction: o.completeIssues, RunE: action(func(cmd *cobra.Command, args []string) error {
+		example := "  stackyard issues " + strings.NewReplacer("INTO", "3fa9", "ID...", "81c0 77de", "ID", "3fa9").Replace(use)
+		return &cobra.Command{Use: use, Short: short, Example: example, Args: args, ValidArgsFunction: o.completeIssues, RunE: action(func(cmd *cobra.Command, args []string) error {
 			return o.triage(cmd.Context(), &wire.Command{Id: rand.Text(), Action: what, IssueId: args[0], OtherIds: args[1:], Until: until})
 		})}
 	}
 	mute := command("mute ID", "Go on counting an issue, but report nothing of it", wire.Action_ACTION_MUTE, cobra.ExactArgs(1))
+	mute.Example += " --for 7d"
 	mute.Flags().Func("for", "end the mute after this `duration`, such as 12h or 7d (default: never)", func(text string) error {
 		d, err := phrase.Duration(text)
 		if until = timestamppb.New(time.Now().Add(d)); err == nil && d == 0 {

@@ -37,7 +37,7 @@ const (
 	// minBatch is how many reports take longer one by one than as a batch.
 	minBatch = 10
 	// The rest after a flush is a multiple of the time that it took.
-	lingerFactor, maxLinger = 10, 250 * time.Millisecond
+	lingerFactor, maxLinger = 2, 100 * time.Millisecond
 	// maxFences bounds the cache of fences.
 	maxFences = 4096
 )

@@ -124,3 +124,12 @@ func (s Style) DeadLetterTable(letters []*events.DeadLetter, now time.Time) stri
 	}
 	return s.table("ID\tSET ASIDE\tSUBJECT\tREASON", rows)
 }
+
+// CheckTable renders one on each line.
+func (s Style) CheckTable(checks []*events.Check) string {
+	var rows [][]string
+	for _, c := range checks {
+		rows = append(rows, []string{c.GetName(), map[bool]string{true: "yes", false: "NO"}[c.GetOk()], Escape(c.GetDetail())})
+	}
+	return s.table("WHAT\tWORKS\t", rows)
+}

@@ -3,12 +3,15 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/stackyard/stackyard/pkg/events"
 )
+
+var trailingSpace = regexp.MustCompile(` +\n`)
 
 // table aligns rows of escaped cells under a header.
 func (s Style) table(header string, rows [][]string) string {
@@ -19,7 +22,7 @@ func (s Style) table(header string, rows [][]string) string {
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
 	_ = w.Flush() // a strings.Builder takes all
-	first, rest, _ := strings.Cut(text.String(), "\n")
+	first, rest, _ := strings.Cut(trailingSpace.ReplaceAllString(text.String(), "\n"), "\n")
 	return s.paint(dim, first) + "\n" + rest
 }
 

@@ -42,6 +42,14 @@ var (
 	errNoTools = errors.New("assembling needs llvm-mc or GNU as in PATH; --hex needs neither")
 )
 
+// CheckAssembler returns an error if snippet files cannot be read here.
+func CheckAssembler() error {
+	if _, err := exec.LookPath("as"); err != nil && llvmMC() == "" {
+		return errNoTools
+	}
+	return nil
+}
+
 // assemble tries each assembler, as each takes spellings that the other does not. Without a directive, it tries both syntaxes too.
 func assemble(ctx context.Context, text string) ([]byte, error) {
 	var commands [][]string

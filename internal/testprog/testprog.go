@@ -153,3 +153,13 @@ func Strip(t testing.TB, program string) (stripped, debug string) {
 	Run(t, "", "objcopy", "--strip-all", "--add-gnu-debuglink="+debug, stripped)
 	return stripped, debug
 }
+
+// Stored returns a copy of a data directory that was written in the given format.
+func Stored(t testing.TB, format int) string {
+	dir := t.TempDir()
+	Run(t, dir, "tar", "-xzf", StoredArchive(format))
+	return dir
+}
+
+// StoredArchive returns the path of what Stored unpacks.
+func StoredArchive(format int) string { return Source(fmt.Sprintf("stored/format-%d.tar.gz", format)) }

@@ -471,6 +471,68 @@ func (x *DeadLetter) GetCut() bool {
 	return false
 }
 
+// Check says whether this machine allows one thing: a line of `doctor --json`.
+type Check struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Ok    bool                   `protobuf:"varint,2,opt,name=ok,proto3" json:"ok,omitempty"`
+	// What was found, or what is missing and how to get it.
+	Detail        string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_pkg_events_status_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_pkg_events_status_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_pkg_events_status_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Check) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Check) GetOk() bool {
+	if x != nil {
+		return x.Ok
+	}
+	return false
+}
+
+func (x *Check) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 var File_pkg_events_status_proto protoreflect.FileDescriptor
 
 const file_pkg_events_status_proto_rawDesc = "" +
@@ -525,7 +587,11 @@ const file_pkg_events_status_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\asubject\x18\x04 \x01(\tR\asubject\x12\x12\n" +
 	"\x04body\x18\x05 \x01(\fR\x04body\x12\x10\n" +
-	"\x03cut\x18\x06 \x01(\bR\x03cutB/Z-github.com/stackyard/stackyard/pkg/eventsb\x06proto3"
+	"\x03cut\x18\x06 \x01(\bR\x03cut\"C\n" +
+	"\x05Check\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02ok\x18\x02 \x01(\bR\x02ok\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detailB/Z-github.com/stackyard/stackyard/pkg/eventsb\x06proto3"
 
 var (
 	file_pkg_events_status_proto_rawDescOnce sync.Once
@@ -539,27 +605,28 @@ func file_pkg_events_status_proto_rawDescGZIP() []byte {
 	return file_pkg_events_status_proto_rawDescData
 }
 
-var file_pkg_events_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_pkg_events_status_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_pkg_events_status_proto_goTypes = []any{
 	(*Status)(nil),                // 0: stackyard.events.v1.Status
 	(*Member)(nil),                // 1: stackyard.events.v1.Member
 	(*PartitionStatus)(nil),       // 2: stackyard.events.v1.PartitionStatus
 	(*StreamStatus)(nil),          // 3: stackyard.events.v1.StreamStatus
 	(*DeadLetter)(nil),            // 4: stackyard.events.v1.DeadLetter
-	nil,                           // 5: stackyard.events.v1.Status.LossesEntry
-	nil,                           // 6: stackyard.events.v1.Member.LossesEntry
-	nil,                           // 7: stackyard.events.v1.PartitionStatus.LossesEntry
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Check)(nil),                 // 5: stackyard.events.v1.Check
+	nil,                           // 6: stackyard.events.v1.Status.LossesEntry
+	nil,                           // 7: stackyard.events.v1.Member.LossesEntry
+	nil,                           // 8: stackyard.events.v1.PartitionStatus.LossesEntry
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_pkg_events_status_proto_depIdxs = []int32{
 	1, // 0: stackyard.events.v1.Status.members:type_name -> stackyard.events.v1.Member
 	2, // 1: stackyard.events.v1.Status.partitions:type_name -> stackyard.events.v1.PartitionStatus
 	3, // 2: stackyard.events.v1.Status.streams:type_name -> stackyard.events.v1.StreamStatus
-	5, // 3: stackyard.events.v1.Status.losses:type_name -> stackyard.events.v1.Status.LossesEntry
-	8, // 4: stackyard.events.v1.Member.time:type_name -> google.protobuf.Timestamp
-	6, // 5: stackyard.events.v1.Member.losses:type_name -> stackyard.events.v1.Member.LossesEntry
-	7, // 6: stackyard.events.v1.PartitionStatus.losses:type_name -> stackyard.events.v1.PartitionStatus.LossesEntry
-	8, // 7: stackyard.events.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
+	6, // 3: stackyard.events.v1.Status.losses:type_name -> stackyard.events.v1.Status.LossesEntry
+	9, // 4: stackyard.events.v1.Member.time:type_name -> google.protobuf.Timestamp
+	7, // 5: stackyard.events.v1.Member.losses:type_name -> stackyard.events.v1.Member.LossesEntry
+	8, // 6: stackyard.events.v1.PartitionStatus.losses:type_name -> stackyard.events.v1.PartitionStatus.LossesEntry
+	9, // 7: stackyard.events.v1.DeadLetter.time:type_name -> google.protobuf.Timestamp
 	8, // [8:8] is the sub-list for method output_type
 	8, // [8:8] is the sub-list for method input_type
 	8, // [8:8] is the sub-list for extension type_name
@@ -578,7 +645,7 @@ func file_pkg_events_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_events_status_proto_rawDesc), len(file_pkg_events_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

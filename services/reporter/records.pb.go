@@ -423,157 +423,6 @@ func (x *ReceiptRecord) GetFacets() []string {
 	return nil
 }
 
-// ShallowEntry keeps the other fields of the entry as unknown ones.
-type ShallowEntry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Occurrences   []*ShallowSymbolized   `protobuf:"bytes,1,rep,name=occurrences,proto3" json:"occurrences,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ShallowEntry) Reset() {
-	*x = ShallowEntry{}
-	mi := &file_services_reporter_records_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ShallowEntry) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ShallowEntry) ProtoMessage() {}
-
-func (x *ShallowEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_services_reporter_records_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ShallowEntry.ProtoReflect.Descriptor instead.
-func (*ShallowEntry) Descriptor() ([]byte, []int) {
-	return file_services_reporter_records_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *ShallowEntry) GetOccurrences() []*ShallowSymbolized {
-	if x != nil {
-		return x.Occurrences
-	}
-	return nil
-}
-
-// ShallowSymbolized does so with those of a wire.Symbolized.
-type ShallowSymbolized struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Occurrence    []byte                 `protobuf:"bytes,1,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ShallowSymbolized) Reset() {
-	*x = ShallowSymbolized{}
-	mi := &file_services_reporter_records_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ShallowSymbolized) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ShallowSymbolized) ProtoMessage() {}
-
-func (x *ShallowSymbolized) ProtoReflect() protoreflect.Message {
-	mi := &file_services_reporter_records_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ShallowSymbolized.ProtoReflect.Descriptor instead.
-func (*ShallowSymbolized) Descriptor() ([]byte, []int) {
-	return file_services_reporter_records_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *ShallowSymbolized) GetOccurrence() []byte {
-	if x != nil {
-		return x.Occurrence
-	}
-	return nil
-}
-
-// Bulk does so with those of an Occurrence: all but its registers, stacks and modules.
-type Bulk struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Registers     [][]byte               `protobuf:"bytes,9,rep,name=registers,proto3" json:"registers,omitempty"`
-	Stacks        [][]byte               `protobuf:"bytes,10,rep,name=stacks,proto3" json:"stacks,omitempty"`
-	Modules       [][]byte               `protobuf:"bytes,11,rep,name=modules,proto3" json:"modules,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Bulk) Reset() {
-	*x = Bulk{}
-	mi := &file_services_reporter_records_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Bulk) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Bulk) ProtoMessage() {}
-
-func (x *Bulk) ProtoReflect() protoreflect.Message {
-	mi := &file_services_reporter_records_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Bulk.ProtoReflect.Descriptor instead.
-func (*Bulk) Descriptor() ([]byte, []int) {
-	return file_services_reporter_records_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Bulk) GetRegisters() [][]byte {
-	if x != nil {
-		return x.Registers
-	}
-	return nil
-}
-
-func (x *Bulk) GetStacks() [][]byte {
-	if x != nil {
-		return x.Stacks
-	}
-	return nil
-}
-
-func (x *Bulk) GetModules() [][]byte {
-	if x != nil {
-		return x.Modules
-	}
-	return nil
-}
-
 var File_services_reporter_records_proto protoreflect.FileDescriptor
 
 const file_services_reporter_records_proto_rawDesc = "" +
@@ -615,18 +464,7 @@ const file_services_reporter_records_proto_rawDesc = "" +
 	"\tread_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\x124\n" +
 	"\aoutcome\x18\x06 \x01(\v2\x1a.stackyard.wire.v1.OutcomeR\aoutcome\x12\x1c\n" +
 	"\twholeness\x18\a \x01(\rR\twholeness\x12\x16\n" +
-	"\x06facets\x18\b \x03(\tR\x06facets\"Z\n" +
-	"\fShallowEntry\x12J\n" +
-	"\voccurrences\x18\x01 \x03(\v2(.stackyard.reporter.v1.ShallowSymbolizedR\voccurrences\"3\n" +
-	"\x11ShallowSymbolized\x12\x1e\n" +
-	"\n" +
-	"occurrence\x18\x01 \x01(\fR\n" +
-	"occurrence\"V\n" +
-	"\x04Bulk\x12\x1c\n" +
-	"\tregisters\x18\t \x03(\fR\tregisters\x12\x16\n" +
-	"\x06stacks\x18\n" +
-	" \x03(\fR\x06stacks\x12\x18\n" +
-	"\amodules\x18\v \x03(\fR\amodulesB6Z4github.com/stackyard/stackyard/services/reporterb\x06proto3"
+	"\x06facets\x18\b \x03(\tR\x06facetsB6Z4github.com/stackyard/stackyard/services/reporterb\x06proto3"
 
 var (
 	file_services_reporter_records_proto_rawDescOnce sync.Once
@@ -640,38 +478,34 @@ func file_services_reporter_records_proto_rawDescGZIP() []byte {
 	return file_services_reporter_records_proto_rawDescData
 }
 
-var file_services_reporter_records_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_services_reporter_records_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_services_reporter_records_proto_goTypes = []any{
 	(*VariantRecord)(nil),         // 0: stackyard.reporter.v1.VariantRecord
 	(*IssueRecord)(nil),           // 1: stackyard.reporter.v1.IssueRecord
 	(*Rate)(nil),                  // 2: stackyard.reporter.v1.Rate
 	(*ReceiptRecord)(nil),         // 3: stackyard.reporter.v1.ReceiptRecord
-	(*ShallowEntry)(nil),          // 4: stackyard.reporter.v1.ShallowEntry
-	(*ShallowSymbolized)(nil),     // 5: stackyard.reporter.v1.ShallowSymbolized
-	(*Bulk)(nil),                  // 6: stackyard.reporter.v1.Bulk
-	(*events.Issue)(nil),          // 7: stackyard.events.v1.Issue
-	(*wire.Awaited)(nil),          // 8: stackyard.wire.v1.Awaited
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(events.Change)(0),            // 10: stackyard.events.v1.Change
-	(*wire.Outcome)(nil),          // 11: stackyard.wire.v1.Outcome
+	(*events.Issue)(nil),          // 4: stackyard.events.v1.Issue
+	(*wire.Awaited)(nil),          // 5: stackyard.wire.v1.Awaited
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(events.Change)(0),            // 7: stackyard.events.v1.Change
+	(*wire.Outcome)(nil),          // 8: stackyard.wire.v1.Outcome
 }
 var file_services_reporter_records_proto_depIdxs = []int32{
-	7,  // 0: stackyard.reporter.v1.VariantRecord.issue:type_name -> stackyard.events.v1.Issue
-	8,  // 1: stackyard.reporter.v1.VariantRecord.awaited:type_name -> stackyard.wire.v1.Awaited
-	7,  // 2: stackyard.reporter.v1.IssueRecord.issue:type_name -> stackyard.events.v1.Issue
-	9,  // 3: stackyard.reporter.v1.IssueRecord.reported_at:type_name -> google.protobuf.Timestamp
-	9,  // 4: stackyard.reporter.v1.IssueRecord.due:type_name -> google.protobuf.Timestamp
-	9,  // 5: stackyard.reporter.v1.IssueRecord.resolved_at:type_name -> google.protobuf.Timestamp
+	4,  // 0: stackyard.reporter.v1.VariantRecord.issue:type_name -> stackyard.events.v1.Issue
+	5,  // 1: stackyard.reporter.v1.VariantRecord.awaited:type_name -> stackyard.wire.v1.Awaited
+	4,  // 2: stackyard.reporter.v1.IssueRecord.issue:type_name -> stackyard.events.v1.Issue
+	6,  // 3: stackyard.reporter.v1.IssueRecord.reported_at:type_name -> google.protobuf.Timestamp
+	6,  // 4: stackyard.reporter.v1.IssueRecord.due:type_name -> google.protobuf.Timestamp
+	6,  // 5: stackyard.reporter.v1.IssueRecord.resolved_at:type_name -> google.protobuf.Timestamp
 	2,  // 6: stackyard.reporter.v1.IssueRecord.rate:type_name -> stackyard.reporter.v1.Rate
-	10, // 7: stackyard.reporter.v1.ReceiptRecord.change:type_name -> stackyard.events.v1.Change
-	9,  // 8: stackyard.reporter.v1.ReceiptRecord.read_time:type_name -> google.protobuf.Timestamp
-	11, // 9: stackyard.reporter.v1.ReceiptRecord.outcome:type_name -> stackyard.wire.v1.Outcome
-	5,  // 10: stackyard.reporter.v1.ShallowEntry.occurrences:type_name -> stackyard.reporter.v1.ShallowSymbolized
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	7,  // 7: stackyard.reporter.v1.ReceiptRecord.change:type_name -> stackyard.events.v1.Change
+	6,  // 8: stackyard.reporter.v1.ReceiptRecord.read_time:type_name -> google.protobuf.Timestamp
+	8,  // 9: stackyard.reporter.v1.ReceiptRecord.outcome:type_name -> stackyard.wire.v1.Outcome
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_services_reporter_records_proto_init() }
@@ -685,7 +519,7 @@ func file_services_reporter_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_services_reporter_records_proto_rawDesc), len(file_services_reporter_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,9 +1,10 @@
 package reporter
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stackyard/stackyard/internal/wire"
@@ -20,21 +21,44 @@ type arrival struct {
 	encoded []byte
 }
 
-func decodeRest(shallow, into proto.Message) error {
-	return proto.Unmarshal(shallow.ProtoReflect().GetUnknown(), into)
+// Field numbers: of a wire.LogEntry's occurrences and a wire.Symbolized's occurrence, and of an occurrence's registers, stacks and modules.
+const occurrenceField, firstBulkField, lastBulkField = 1, 9, 11
+
+// decodeWithout decodes a message but for some fields of bytes or messages, whose values it returns.
+func decodeWithout(data []byte, first, last protowire.Number, into proto.Message) (values [][]byte, err error) {
+	rest := make([]byte, 0, 512)
+	for len(data) > 0 {
+		number, kind, size := protowire.ConsumeField(data)
+		if size < 0 {
+			return nil, protowire.ParseError(size)
+		}
+		if number >= first && number <= last && kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(data)
+			value, _ := protowire.ConsumeBytes(data[tag:])
+			values = append(values, value)
+		} else {
+			rest = append(rest, data[:size]...)
+		}
+		data = data[size:]
+	}
+	return values, proto.Unmarshal(rest, into)
 }
 
 // decodeEntry returns its occurrences apart from the rest.
-func decodeEntry(data []byte) (*wire.LogEntry, []arrival, error) {
-	shallow, entry := &ShallowEntry{}, &wire.LogEntry{}
-	data, err := wire.Unpack(data)
-	err = errors.Join(err, proto.Unmarshal(data, shallow), decodeRest(shallow, entry))
-	var arrivals []arrival
-	for _, s := range shallow.GetOccurrences() {
-		a, bulk := arrival{&wire.Symbolized{}, s.GetOccurrence()}, &Bulk{}
-		err = errors.Join(err, decodeRest(s, a.Symbolized), proto.Unmarshal(a.encoded, bulk))
-		a.Occurrence = &events.Occurrence{}
-		arrivals, err = append(arrivals, a), errors.Join(err, decodeRest(bulk, a.Occurrence))
+func decodeEntry(data []byte) (entry *wire.LogEntry, arrivals []arrival, err error) {
+	if data, err = wire.Unpack(data); err != nil {
+		return nil, nil, err
+	}
+	entry = &wire.LogEntry{}
+	all, err := decodeWithout(data, occurrenceField, occurrenceField, entry)
+	for _, encoded := range all {
+		a := arrival{Symbolized: &wire.Symbolized{}}
+		parts, outerErr := decodeWithout(encoded, occurrenceField, occurrenceField, a.Symbolized)
+		if a.Occurrence = (&events.Occurrence{}); len(parts) > 0 {
+			a.encoded = parts[0]
+		}
+		_, innerErr := decodeWithout(a.encoded, firstBulkField, lastBulkField, a.Occurrence)
+		arrivals, err = append(arrivals, a), cmp.Or(err, outerErr, innerErr)
 	}
 	return entry, arrivals, err
 }

@@ -54,6 +54,21 @@ func (w *logWriter) write(ctx context.Context, conn *bus.Conn, p bus.Partition, 
 	return e.err
 }
 
+// entryOf cuts an occurrence only if it must, as finding its size costs half as much as encoding it.
+func entryOf(s *wire.Symbolized) []byte {
+	encode := func() []byte {
+		if s.Occurrence != nil {
+			s.Fingerprint = wire.Fingerprint(s.Occurrence)
+		}
+		return wire.Marshal(&wire.LogEntry{Occurrences: []*wire.Symbolized{s}})
+	}
+	if entry := encode(); len(entry) <= wire.MaxOccurrenceSize {
+		return entry
+	}
+	wire.Fit(s.Occurrence)
+	return encode()
+}
+
 // join makes as few entries as may be.
 func join(entries [][]byte) (joined [][]byte) {
 	for len(entries) > 0 {

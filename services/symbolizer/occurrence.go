@@ -83,8 +83,6 @@ func (s *service) symbolize(ctx context.Context, o *events.Occurrence, j job) (*
 	if err := mmap.Guard(func() error { n.name(o); return nil }); err != nil {
 		o.Diagnostics = append(o.Diagnostics, fmt.Sprintf("%sthis crash: %v", diagnosticPrefix, err))
 	}
-	wire.Fit(o)
-	result.Fingerprint = wire.Fingerprint(o)
 	return result, nil
 }
 

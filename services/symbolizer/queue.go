@@ -149,7 +149,7 @@ func (s *service) process(ctx context.Context, msg jetstream.Msg) error {
 			return err
 		}
 		p := s.Bus.PartitionOf(o.GetOrigin().GetService())
-		results[p] = append(results[p], wire.Marshal(&wire.LogEntry{Occurrences: []*wire.Symbolized{result}}))
+		results[p] = append(results[p], entryOf(result))
 	}
 	for p, all := range results {
 		for _, entry := range join(all) {

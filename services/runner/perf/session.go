@@ -220,11 +220,15 @@ func (s *Session) open(t Target, cpu int, attrOf func() unix.PerfEventAttr, into
 		case errors.Is(err, unix.EINVAL) && !s.old:
 			s.old = true
 		case denied && attr.Bits&unix.PerfBitExcludeKernel == 0:
-			s.NoKernel = fmt.Errorf("kernel frames need CAP_PERFMON, or kernel.perf_event_paranoid at 1 or less; it is %s", paranoia())
+			s.NoKernel = noKernel()
 		default:
 			return 0, explain(err, t)
 		}
 	}
+}
+
+func noKernel() error {
+	return fmt.Errorf("kernel frames need CAP_PERFMON, or kernel.perf_event_paranoid at 1 or less; it is %s", paranoia())
 }
 
 func paranoia() string {

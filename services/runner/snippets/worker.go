@@ -90,6 +90,13 @@ func Start(ctx context.Context, config Config) (_ *Worker, err error) {
 	return w, w.Bus.NATS.Flush()
 }
 
+// Describe starts a sandbox, to say what a worker would be like here.
+func Describe() (*events.SnippetRunner, error) {
+	w := &Worker{Config: Config{Sandboxes: 1}, Description: &events.SnippetRunner{}, tasks: make(chan func(*bench)), cancel: func() {}}
+	defer w.Stop()
+	return w.Description, w.startBenches()
+}
+
 // Stop gives unfinished batches back, and returns once no child is left.
 func (w *Worker) Stop() {
 	w.cancel()

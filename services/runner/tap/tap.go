@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"runtime"
 	"slices"
 	"syscall"
 	"unsafe"
@@ -95,7 +96,7 @@ func Install(w Watcher) (*Tap, error) {
 	listener, err := addFilter()
 	if err != nil {
 		_ = unix.Close(stop)
-		return nil, fmt.Errorf("seccomp cannot notify us (%w), as under another tool that uses it, or before Linux 5.7", err)
+		return nil, err
 	}
 	// Since Linux 6.6 this hands the processor over directly, which is several times faster.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
@@ -130,7 +131,7 @@ func addFilter() (listener int, err error) {
 				return 0, err
 			}
 		default:
-			return 0, errno
+			return 0, fmt.Errorf("seccomp cannot notify us (%w), as under another tool that uses it, or before Linux 5.7", errno)
 		}
 	}
 }
@@ -210,4 +211,18 @@ func ServeAsHelper() {
 		(&Tap{listener: 3, stop: -1}).serve(func(*notification) {})
 		os.Exit(0)
 	}
+}
+
+// Check returns why Install would fail here.
+func Check() error {
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread() // for good, so that the thread ends with its filter
+		listener, err := addFilter()
+		if err == nil {
+			err = unix.Close(listener)
+		}
+		result <- err
+	}()
+	return <-result
 }

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"syscall"
 
@@ -232,4 +233,18 @@ func releaseInheritedFiles() {
 		defer null.Close()
 		_ = errors.Join(unix.Dup2(int(null.Fd()), 0), unix.Dup2(int(null.Fd()), 1)) // else they merely stay open
 	}
+}
+
+// Check starts a program under ptrace, and ends it before its first instruction.
+func Check(program string) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	p, err := os.StartProcess(program, []string{program}, &os.ProcAttr{Sys: &syscall.SysProcAttr{Ptrace: true}})
+	if err != nil {
+		return errors.New(denied(errors.Unwrap(err)))
+	}
+	if err = p.Kill(); err == nil {
+		_, err = p.Wait()
+	}
+	return err
 }

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/render"
+	"github.com/stackyard/stackyard/pkg/events"
+	"github.com/stackyard/stackyard/services/runner"
+)
+
+func doctorCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use: "doctor", Short: "Say what this machine allows, and how to allow the rest", Args: cobra.NoArgs,
+		Long: "Say what this machine allows, and how to allow the rest.\n\nIt changes no setting. It exits 1 if \"stackyard run\" could not report a crash.",
+		RunE: action(func(cmd *cobra.Command, _ []string) error {
+			s, err := o.site()
+			if err != nil {
+				return err
+			}
+			name, found := "the data directory", s.Dir
+			err = s.Do(cmd.Context(), func(ctx context.Context, conn *bus.Conn) error {
+				if s.Embedded() {
+					return conn.Settle(ctx)
+				}
+				found = fmt.Sprintf("%s, with %s", render.Count(conn.PartitionCount, "partition"), render.Count(conn.Replicas, "replica"))
+				return nil
+			})
+			if !s.Embedded() {
+				name = "the fleet's bus"
+			}
+			checks := append([]*events.Check{runner.Verdict(name, found, err)}, runner.Checks()...)
+			if o.json {
+				err = writeJSON(os.Stdout, checks...)
+			} else {
+				_, err = fmt.Print(styleFor(os.Stdout).CheckTable(checks))
+			}
+			if !checks[0].Ok || !checks[1].Ok {
+				err = errors.Join(err, errors.New("`stackyard run` cannot report crashes here"))
+			}
+			return err
+		}),
+	}
+}
