@@ -130,7 +130,7 @@ func BenchmarkFleetThroughput(b *testing.B) {
 	for _, servers := range []int{1, 3} {
 		b.Run(fmt.Sprint(servers, " servers"), func(b *testing.B) {
 			c, w, services := benchCluster(b, servers)
-			conn, watched := c.open("admin"), append(services, c.servers[0])
+			conn, watched := c.open("admin"), slices.Concat(services, c.servers[:1])
 			var bare, whole []float64
 			cpu := map[*daemon]time.Duration{}
 			for round := range rounds {

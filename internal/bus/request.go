@@ -32,7 +32,8 @@ const (
 
 	// AnswerToken and ChunkToken follow an inbox's prefix where Ask awaits answers, and where
 	// a file is offered. A right to publish there is none to forge JetStream's replies.
-	AnswerToken, ChunkToken = "answer", "chunks"
+	AnswerToken = "answer"
+	ChunkToken  = "chunks"
 )
 
 // ErrNobody says that no replica answers a request.

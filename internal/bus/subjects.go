@@ -15,9 +15,11 @@ const (
 	// SnippetStream is the work queue of the runners that take snippets.
 	SnippetStream = "STACKYARD_SNIPPETS"
 	// DeadStream holds an events.DeadLetter under DeadPrefix and its ID.
-	DeadStream, DeadPrefix = "STACKYARD_DEAD", "stackyard.dead."
+	DeadStream = "STACKYARD_DEAD"
+	DeadPrefix = "stackyard.dead."
 	// MemberStream holds each process's latest events.Member under MemberPrefix, its role and an ID.
-	MemberStream, MemberPrefix = "STACKYARD_MEMBERS", "stackyard.members."
+	MemberStream = "STACKYARD_MEMBERS"
+	MemberPrefix = "stackyard.members."
 	// FileBucket is the object store of binaries and debug files. FileStream holds it, under FilePrefix.
 	FileBucket = "STACKYARD_FILES"
 	FileStream = "OBJ_" + FileBucket
