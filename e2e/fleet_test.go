@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/client"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -52,6 +53,7 @@ func TestAPersonUsesAFleet(t *testing.T) {
 			t.Errorf("%s as %s: %+v", command, role, r)
 		}
 	}
+	wantText(t, c.as("runner").run("sh", "-c", "kill -SEGV $$").stderr, "the crash is delivered")
 	for _, d := range []*daemon{worker, symbolizer, aggregator, reporter} {
 		if status := d.end(syscall.SIGTERM); status != 0 {
 			t.Errorf("%s: exit %d", d.name, status)
@@ -72,20 +74,25 @@ func TestAnAnswerNamesItsMissingPartitions(t *testing.T) {
 	c, w := newCluster(newYard(t), 1, "--partitions", "2"), newWorkload(t)
 	c.serve("symbolizer").await("/readyz")
 	c.serve("reporter", "--replicas", "2", "--ordinal", "0").await("/readyz")
-	conn, person := c.open("runner"), c.as("person")
+	conn, person := c.open("person"), c.as("person")
 	var present int
 	for i := range 6 {
 		service := fmt.Sprint("s", i)
 		check(t, events.Publish(t.Context(), conn.NATS, w.crash(service, service, "", 0)))
-		present += 1 - int(conn.PartitionOf(service))
-	}
-	eventually(t, "half of the issues", func() bool {
-		r := person.do("issues", "list", "--json")
-		if r.status != 1 || !strings.Contains(r.stderr, "lacks partition 1") || strings.Contains(r.stderr, "partition 0") {
-			t.Fatalf("%+v", r)
+		if conn.PartitionOf(service) == 0 {
+			_, err := client.Receipt(t.Context(), conn, service, wire.Digest(service))
+			check(t, err)
+			present++
 		}
-		return strings.Count(r.stdout, "\n") == present
-	})
+	}
+	r := person.do("issues", "list", "--json")
+	found := parseLines[events.Issue](t, r.stdout)
+	if r.status != 1 || !strings.Contains(r.stderr, "lacks partition 1") || strings.Contains(r.stderr, "partition 0") || len(found) != present {
+		t.Fatalf("%+v", r)
+	}
+	if r := person.do("issues", "show", found[0].Id); r.status != 1 || !strings.Contains(r.stdout, found[0].Id) || !strings.Contains(r.stderr, "lacks partition 1") {
+		t.Errorf("an issue of the partition that is there: %+v", r)
+	}
 	c.serve("reporter", "--replicas", "2", "--ordinal", "reporter-1").await("/readyz")
 	eventually(t, "all issues", func() bool { return len(person.issues()) == 6 })
 	var services []string

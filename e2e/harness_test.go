@@ -108,12 +108,7 @@ func (y *yard) withoutRoot() *yard {
 	return y
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 // wrapped returns any command with the yard's environment.
 func (y *yard) wrapped(program string, args ...string) *exec.Cmd {

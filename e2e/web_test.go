@@ -54,8 +54,9 @@ func TestTriageInABrowser(t *testing.T) {
 	b.fits("no-symbols")
 	b.open("/fleet", "faults", "2 of 2")
 	b.fits("fleet-embedded")
+	b.open("/issues/"+nameless.Id, "Symbols are missing")
 	y.ok("symbols", "upload", debug)
-	b.open("/issues/"+nameless.Id, "faults.c:")
+	b.await("main", "faults.c:")
 	b.open("/issues/"+thrown.Id, "runtime frames")
 	if strings.Contains(b.text(".frame"), "__cxa_throw") {
 		t.Error("runtime frames are not folded")

@@ -20,7 +20,7 @@ const (
 	completionPatience = 2 * time.Second
 )
 
-// offer has the shell complete a flag with these values.
+// offer has the shell complete a flag with these values, and with no file.
 func offer(flags *pflag.FlagSet, name string, values ...string) {
 	flags.Lookup(name).Annotations = map[string][]string{choicesKey: values}
 }
@@ -28,7 +28,7 @@ func offer(flags *pflag.FlagSet, name string, values ...string) {
 // addCompletions covers a command, and all below it.
 func addCompletions(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		if values := f.Annotations[choicesKey]; values != nil {
+		if values, offered := f.Annotations[choicesKey]; offered {
 			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // the flag exists, and has none
 		}
 	})

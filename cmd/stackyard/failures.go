@@ -137,7 +137,7 @@ func (f *failures) verdict() error {
 	case len(reasons) > 0:
 		return exitError{fmt.Errorf("--fail-on-new fails for %s:\n%w", render.Count(len(reasons), "issue"), errors.Join(reasons...)), exitNewIssue}
 	case len(f.shownRaw) > 0:
-		return errors.New("--fail-on-new cannot tell whether a failure is new, as it was not counted")
+		return errors.New("--fail-on-new cannot tell whether a failure is new, as it is not known to be counted")
 	}
 	return nil
 }

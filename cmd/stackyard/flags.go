@@ -27,6 +27,9 @@ func originFlags(flags *pflag.FlagSet, purpose string) *events.Origin {
 	flags.Func("service", purpose+" this service `name`", checked(func(v string) error { origin.Service = v; return nil }))
 	flags.Func("release", purpose+" this release `name`", checked(func(v string) error { origin.Release = v; return nil }))
 	flags.Func("label", purpose+" this `key=value`; may be repeated", checked(func(v string) error { return phrase.AddLabel(origin, v) }))
+	for _, name := range []string{"service", "release", "label"} {
+		offer(flags, name)
+	}
 	return origin
 }
 

@@ -20,7 +20,7 @@ var hostName = regexp.MustCompile(`^(\*\.)?[\w.-]+$|^[\da-fA-F:]*:[\da-fA-F:]*:[
 
 func credentialsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "credentials DIR", Short: "Make a fleet's certificates, and a NATS user for each role", Args: cobra.ExactArgs(1),
+		Use: "credentials DIR", Short: "Make a fleet's certificates, and a NATS user for each role", Args: needs(1, 1),
 		Long: `Make a fleet's certificates, a NATS user for each role, and a token for HTTP.
 
 Run again, it keeps all keys, and renews the users' rights and the servers' certificate.
@@ -100,7 +100,7 @@ func deadLettersCommand(o *options) *cobra.Command {
 }
 
 func settleCommand(o *options, verb, short, done string, replay bool) *cobra.Command {
-	cmd := &cobra.Command{Use: verb + " ID... | --all", Short: short, Example: "  stackyard dead-letters " + verb + " --all --nats tls://bus --creds admin.nk --tls-ca ca.pem"}
+	cmd := &cobra.Command{Use: verb + " ID... | --all", Short: short, ValidArgsFunction: cobra.NoFileCompletions, Example: "  stackyard dead-letters " + verb + " --all --nats tls://bus --creds admin.nk --tls-ca ca.pem"}
 	all := cmd.Flags().Bool("all", false, verb+" all")
 	cmd.RunE = action(func(cmd *cobra.Command, ids []string) error {
 		if *all == (len(ids) > 0) {

@@ -35,7 +35,7 @@ func ingestCommand(o *options) *cobra.Command {
 		signal.Ignore(syscall.SIGPIPE) // a reader that leaves, such as head, must not end the counting
 		err = runner.Ingest(cmd.Context(), config, args, *binaries)
 		if found.summarize(); len(found.shownRaw) > 0 {
-			err = errors.Join(err, errors.New("not all was counted"))
+			err = errors.Join(err, errors.New("not all is known to be counted"))
 		}
 		if !errors.Is(found.writeErr, syscall.EPIPE) {
 			err = errors.Join(err, found.writeErr)

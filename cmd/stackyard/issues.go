@@ -63,19 +63,19 @@ func issuesShowCommand(o *options) *cobra.Command {
 				return usageError("show needs the ID of one issue")
 			}
 			var issue *events.Issue
-			if err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
+			err := o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) (err error) {
 				issue, err = client.IssueInFull(ctx, conn, args[0])
 				return err
-			}); err != nil {
+			})
+			if issue == nil {
 				return err
-			}
-			if o.json {
-				return writeJSON(os.Stdout, issue)
+			} else if o.json {
+				return errors.Join(err, writeJSON(os.Stdout, issue))
 			}
 			style := styleFor(os.Stdout)
 			style.Full = true
-			_, err := fmt.Print(style.Issue(issue, events.Change_CHANGE_UNSPECIFIED))
-			return err
+			_, writeErr := fmt.Print(style.Issue(issue, events.Change_CHANGE_UNSPECIFIED))
+			return errors.Join(err, writeErr)
 		}),
 	}
 }

@@ -51,6 +51,16 @@ func action(run func(*cobra.Command, []string) error) func(*cobra.Command, []str
 	}
 }
 
+// needs takes from least to most arguments, and otherwise shows how the command is used.
+func needs(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("want %s %s", cmd.Parent().CommandPath(), cmd.Use)
+		}
+		return nil
+	}
+}
+
 // group returns a command that only holds others.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {

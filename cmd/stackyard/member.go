@@ -30,6 +30,8 @@ type member struct {
 	server *monitor.Server
 	// node defaults to the host's name.
 	node string
+	// replica tells it from the others of its role on its node.
+	replica string
 	// describe, if set, adds to each heartbeat. It is called about once a second.
 	describe func(*events.Member)
 }
@@ -99,7 +101,7 @@ func (m *member) beat(ctx context.Context, s *site.Site, role string) {
 				} else {
 					note(fmt.Errorf("the connection is %v", status))
 				}
-				self := &events.Member{Role: role, Node: cmp.Or(m.node, host), Problems: m.health.Problems()}
+				self := &events.Member{Role: role, Node: cmp.Or(m.node, host) + m.replica, Problems: m.health.Problems()}
 				if m.describe != nil {
 					m.describe(self)
 				}

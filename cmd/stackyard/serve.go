@@ -52,7 +52,7 @@ func serveReporterCommand(o *options) *cobra.Command {
 
 // serviceCommand returns one that makes the streams if it is the first, and then calls run.
 // check, which may be nil, comes before the bus is reached.
-func serviceCommand(o *options, role, short string, check func() error, run func(context.Context, *site.Site, *bus.Conn, *member) error) *cobra.Command {
+func serviceCommand(o *options, role, short string, check func(*member) error, run func(context.Context, *site.Site, *bus.Conn, *member) error) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: role, Short: short, Args: cobra.NoArgs,
 		Example: fmt.Sprintf("  stackyard serve %[1]s --nats tls://bus-0,tls://bus-1,tls://bus-2 --creds %[1]s.nk --tls-ca ca.pem", role),
@@ -75,8 +75,8 @@ func serviceCommand(o *options, role, short string, check func() error, run func
 			return usageError("--partitions is from 1 to %d", bus.MaxPartitions)
 		case layout.Storage/int64(layout.PartitionCount) < bus.MinPartitionStorage:
 			return usageError("--storage needs %d MiB for each partition", bus.MinPartitionStorage>>20)
-		case check != nil && check() != nil:
-			return check()
+		case check != nil && check(m) != nil:
+			return check(m)
 		}
 		m.health.Set(monitor.Startup, errStarting)
 		return m.run(cmd, s, role, func(ctx context.Context) error {
@@ -115,7 +115,10 @@ func serveSymbolizerCommand(o *options) *cobra.Command {
 
 func serveKeeperCommand(o *options, role, short string, run func(context.Context, fold.Config, *member) error) *cobra.Command {
 	var config fold.Config
-	check := func() error {
+	check := func(m *member) error {
+		if host, _ := os.Hostname(); config.Replicas > 1 && !strings.HasSuffix(host, fmt.Sprint("-", config.Ordinal)) {
+			m.replica = fmt.Sprintf(" (replica %d)", config.Ordinal)
+		}
 		if config.Replicas < 1 || config.Ordinal >= config.Replicas {
 			return usageError("--ordinal is %d, and must be below --replicas, which is %d", config.Ordinal, config.Replicas)
 		}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"time"
@@ -28,7 +29,7 @@ func triageCommands(o *options) []*cobra.Command {
 			return o.triage(cmd.Context(), &wire.Command{Id: rand.Text(), Action: what, IssueId: args[0], OtherIds: args[1:], Until: until})
 		})}
 	}
-	mute := command("mute ID", "Go on counting an issue, but report nothing of it", wire.Action_ACTION_MUTE, cobra.ExactArgs(1))
+	mute := command("mute ID", "Go on counting an issue, but report nothing of it", wire.Action_ACTION_MUTE, needs(1, 1))
 	mute.Example += " --for 7d"
 	mute.Flags().Func("for", "end the mute after this `duration`, such as 12h or 7d (default: never)", func(text string) error {
 		d, err := phrase.Duration(text)
@@ -39,10 +40,10 @@ func triageCommands(o *options) []*cobra.Command {
 	})
 	return []*cobra.Command{
 		mute,
-		command("resolve ID", "Mark an issue as fixed; it regresses if it comes from a release that it was not seen on", wire.Action_ACTION_RESOLVE, cobra.ExactArgs(1)),
-		command("reopen ID", "Open an issue that is resolved or muted", wire.Action_ACTION_REOPEN, cobra.ExactArgs(1)),
-		command("merge INTO ID...", "Count issues of one service as one, from now on too", wire.Action_ACTION_MERGE, cobra.MinimumNArgs(2)),
-		command("unmerge ID", "Take an issue out of the one that it was merged into, or take all out of this one", wire.Action_ACTION_UNMERGE, cobra.ExactArgs(1)),
+		command("resolve ID", "Mark an issue as fixed; it regresses if it comes from a release that it was not seen on", wire.Action_ACTION_RESOLVE, needs(1, 1)),
+		command("reopen ID", "Open an issue that is resolved or muted", wire.Action_ACTION_REOPEN, needs(1, 1)),
+		command("merge INTO ID...", "Count issues of one service as one, from now on too", wire.Action_ACTION_MERGE, needs(2, math.MaxInt)),
+		command("unmerge ID", "Take an issue out of the one that it was merged into, or take all out of this one", wire.Action_ACTION_UNMERGE, needs(1, 1)),
 	}
 }
 
@@ -71,7 +72,7 @@ func (o *options) triage(ctx context.Context, command *wire.Command) error {
 func helpersCommand(o *options) *cobra.Command {
 	var service string
 	change := func(use, short string, what wire.Action, unchanged string) *cobra.Command {
-		return &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(1), RunE: action(func(cmd *cobra.Command, args []string) error {
+		return &cobra.Command{Use: use, Short: short, Args: needs(1, 1), RunE: action(func(cmd *cobra.Command, args []string) error {
 			command := &wire.Command{Id: rand.Text(), Action: what, Helper: &events.Helper{Pattern: helperPattern(args[0]), Service: service}}
 			return o.query(cmd.Context(), func(ctx context.Context, conn *bus.Conn) error {
 				changed, err := client.ChangeHelpers(ctx, conn, command)

@@ -67,6 +67,8 @@ func (c *Conn) Ask(ctx context.Context, subject string, request, reply proto.Mes
 func (c *Conn) AskBytes(ctx context.Context, subject string, request proto.Message, grace time.Duration) ([]byte, error) {
 	msg, err := c.exchange(ctx, subject, wire.Marshal(request), grace)
 	switch {
+	case errors.Is(err, ErrNobody) && !c.NATS.IsConnected():
+		return nil, errors.New("the bus cannot be reached")
 	case errors.Is(err, ErrNobody):
 		return nil, fmt.Errorf("%w on %s", err, subject)
 	case err != nil:

@@ -91,10 +91,19 @@ func Issues(ctx context.Context, conn *bus.Conn, query *wire.IssueQuery) (Listin
 
 // Issue returns the one issue whose ID, now or before a merge, begins with prefix.
 func Issue(ctx context.Context, conn *bus.Conn, prefix string) (*events.Issue, error) {
-	return oneIssue(ctx, conn, prefix, &wire.IssueQuery{})
+	return onlyIssue(ctx, conn, prefix, &wire.IssueQuery{})
 }
 
-// IssueInFull is Issue with its breakdown.
+// onlyIssue does not tell of partitions that cannot have had the issue.
+func onlyIssue(ctx context.Context, conn *bus.Conn, prefix string, query *wire.IssueQuery) (*events.Issue, error) {
+	issue, err := oneIssue(ctx, conn, prefix, query)
+	if issue == nil {
+		return nil, err
+	}
+	return issue, nil
+}
+
+// IssueInFull is Issue with its breakdown. It may return one with an error, and then lacks relatives.
 func IssueInFull(ctx context.Context, conn *bus.Conn, prefix string) (*events.Issue, error) {
 	issue, err := oneIssue(ctx, conn, prefix, &wire.IssueQuery{Breakdown: true})
 	if err != nil || issue.GetCulprit() == "" {
@@ -119,6 +128,7 @@ func oneIssue(ctx context.Context, conn *bus.Conn, prefix string, query *wire.Is
 	listing, err := Issues(ctx, conn, query)
 	switch found := listing.Issues; {
 	case len(found) == 1 && found[0].GetId() == query.IdPrefix: // no partition that is missing can have it too
+		return found[0], err
 	case err != nil:
 		return nil, err
 	case len(found) == 0:

@@ -15,13 +15,13 @@ import (
 // Change applies a command to the issues whose IDs begin with its own. It may
 // be called again with the same command, which acts once.
 func Change(ctx context.Context, conn *bus.Conn, command *wire.Command) (*wire.Outcome, error) {
-	issue, err := oneIssue(ctx, conn, command.GetIssueId(), &wire.IssueQuery{Brief: true})
+	issue, err := onlyIssue(ctx, conn, command.GetIssueId(), &wire.IssueQuery{Brief: true})
 	if err != nil {
 		return nil, err
 	}
 	c := proto.CloneOf(command)
 	for i, prefix := range c.GetOtherIds() {
-		other, err := oneIssue(ctx, conn, prefix, &wire.IssueQuery{Brief: true})
+		other, err := onlyIssue(ctx, conn, prefix, &wire.IssueQuery{Brief: true})
 		if err != nil {
 			return nil, err
 		}

@@ -45,7 +45,7 @@ func SettleDeadLetters(ctx context.Context, conn *bus.Conn, ids []string, replay
 	}
 	for _, id := range ids {
 		if named := slices.DeleteFunc(slices.Clone(letters), func(l *events.DeadLetter) bool { return !strings.HasPrefix(l.GetId(), id) }); len(named) != 1 || id == "" {
-			return 0, fmt.Errorf("%d dead letters begin with %q; `stackyard dead-letters list` shows the IDs", len(named), id)
+			return 0, fmt.Errorf("%q names no one dead letter; `stackyard dead-letters list` shows the IDs", id)
 		}
 	}
 	stream, err := conn.JS.Stream(ctx, bus.DeadStream)

@@ -16,17 +16,13 @@ import (
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/store"
 	"github.com/stackyard/stackyard/internal/testbus"
+	"github.com/stackyard/stackyard/internal/testprog"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
 const partition = bus.Partition(0)
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 // count takes entries that are IDs, and reports each new one.
 func count(tx *Tx, entry []byte) {

@@ -33,7 +33,7 @@ func (f *Fold) status(ctx context.Context, _ *events.PartitionStatus) (*events.P
 	if err != nil {
 		return nil, err
 	}
-	s := &events.PartitionStatus{Lag: max(stream.CachedInfo().State.LastSeq, cursor) - cursor, StoreBytes: f.DB.Size("")}
+	s := &events.PartitionStatus{Lag: max(stream.CachedInfo().State.LastSeq, cursor) - cursor, StoreBytes: f.DB.DiskSize()}
 	if s.Lag > 0 {
 		if next, err := stream.GetMsg(ctx, cursor+1); err == nil {
 			s.LagSeconds = max(0, time.Since(next.Time).Seconds())

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -16,6 +17,9 @@ import (
 )
 
 const versionKey = "format-version"
+
+// ErrInUse says that a store is locked.
+var ErrInUse = errors.New("another process has this store open; each replica needs a --data-dir of its own")
 
 // DB is an open store.
 type DB struct {
@@ -43,7 +47,9 @@ func Open(dir string, version uint64, log *slog.Logger) (*DB, error) {
 		db.pebble, err = pebble.Open(dir, options)
 		return err
 	})
-	if err != nil {
+	if errors.Is(err, syscall.EAGAIN) {
+		return nil, fmt.Errorf("%s: %w", dir, ErrInUse)
+	} else if err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	err = db.Update(true, func(b *Batch) {
@@ -70,6 +76,9 @@ func (db *DB) Size(prefix string) uint64 {
 	size, _ := db.pebble.EstimateDiskUsage([]byte(prefix+"\x00"), []byte(prefix+"\xff")) // it fails only for swapped bounds
 	return size
 }
+
+// DiskSize returns what all of its files take.
+func (db *DB) DiskSize() uint64 { return db.pebble.Metrics().DiskSpaceUsage() }
 
 // Compact frees the room of what was deleted under a prefix.
 func (db *DB) Compact(ctx context.Context, prefix string) error {

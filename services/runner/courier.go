@@ -56,6 +56,8 @@ type waitingCrash struct {
 	*events.Occurrence
 	// spooledAs is the ID under which it counts, or "" if it could not be kept.
 	spooledAs string
+	// delivered says that the bus has it.
+	delivered bool
 }
 
 // startCourier returns one that works until finish is called.
@@ -253,6 +255,9 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for _, crash := range crashes {
+		crash.delivered = true
+	}
+	for _, crash := range crashes {
 		if crash.spooledAs == "" {
 			c.Uncounted(crash.Occurrence)
 		} else if receipt, err := client.Receipt(ctx, conn, crash.GetOrigin().GetService(), crash.spooledAs); err == nil {
@@ -269,9 +274,12 @@ func (c *courier) deliverWaiting(ctx context.Context, conn *bus.Conn) error {
 // giveUp shows what there is. The crashes stay where they are, and count later.
 func (c *courier) giveUp(err error) {
 	crashes := c.untold()
-	if slices.ContainsFunc(crashes, func(crash *waitingCrash) bool { return crash.spooledAs != "" }) {
+	switch kept := slices.DeleteFunc(slices.Clone(crashes), func(crash *waitingCrash) bool { return crash.spooledAs == "" }); {
+	case len(kept) > 0 && kept[len(kept)-1].delivered && !c.Site.Embedded():
+		c.Log.Warn("the crash is delivered, and the fleet will name and count it, but its report cannot be shown here", "error", err)
+	case len(kept) > 0:
 		c.Log.Warn("the crash is saved, and will be named and counted by a later command; for now that fails", "error", err)
-	} else if c.sampling && time.Since(c.warnedAt) > warningPeriod {
+	case c.sampling && time.Since(c.warnedAt) > warningPeriod:
 		c.Log.Warn("the samples are saved, and wait to be delivered; for now that fails", "error", err)
 		c.warnedAt = time.Now()
 	}

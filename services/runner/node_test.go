@@ -21,12 +21,7 @@ import (
 
 func TestMain(m *testing.M) { testprog.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 // logLines passes on each line of a log.
 type logLines chan string

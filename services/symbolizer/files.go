@@ -28,9 +28,10 @@ import (
 const (
 	// listingAge is how long another replica's upload may go unnoticed. The
 	// reporter has a stack revised if that matters.
-	listingAge   = time.Second
-	maxListings  = 4096
-	chunkTimeout = 15 * time.Second
+	listingAge     = time.Second
+	maxListings    = 4096
+	announcePeriod = 10 * time.Minute
+	chunkTimeout   = 15 * time.Second
 )
 
 // fileStore is the object store of binaries and debug files. Nothing in it is overwritten.
@@ -40,8 +41,9 @@ type fileStore struct {
 
 	looking singleflight.Group
 
-	mu       sync.Mutex
-	listings map[elffile.ID]listing
+	mu        sync.Mutex
+	listings  map[elffile.ID]listing
+	announced map[symfile.Name]time.Time
 	// changes counts stored files, so that a listing made meanwhile is not kept.
 	changes int
 	// owners has a channel, closed when it is done, for each file being stored.
@@ -55,7 +57,7 @@ type listing struct {
 
 func openFileStore(ctx context.Context, config Config) (*fileStore, error) {
 	stream, err := config.Bus.JS.Stream(ctx, bus.FileStream)
-	return &fileStore{Config: config, stream: stream, listings: map[elffile.ID]listing{}, owners: map[symfile.Name]chan struct{}{}}, err
+	return &fileStore{Config: config, stream: stream, listings: map[elffile.ID]listing{}, announced: map[symfile.Name]time.Time{}, owners: map[symfile.Name]chan struct{}{}}, err
 }
 
 // listed returns what held last did, if that is recent.
@@ -150,8 +152,23 @@ func (s *fileStore) store(ctx context.Context, name symfile.Name, shownPath stri
 	if release(); err != nil {
 		return false, err
 	}
-	// Also if it was held: whoever stored it may have died before this step.
-	return alreadyHeld, s.announce(ctx, &wire.StoredFile{Id: string(name.ID), Content: string(name.Content)})
+	// Also if it was held: whoever stored it may have died before this step. But each of a fleet's nodes offers it daily.
+	s.mu.Lock()
+	announced := s.announced[name]
+	s.mu.Unlock()
+	if alreadyHeld && s.Bus.Fleet && time.Since(announced) < announcePeriod {
+		return true, nil
+	}
+	if err := s.announce(ctx, &wire.StoredFile{Id: string(name.ID), Content: string(name.Content)}); err != nil {
+		return false, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.announced) == maxListings {
+		clear(s.announced)
+	}
+	s.announced[name] = time.Now()
+	return alreadyHeld, nil
 }
 
 func (s *fileStore) announce(ctx context.Context, file *wire.StoredFile) error {

@@ -52,7 +52,7 @@ func Run(ctx context.Context, config Config) error {
 
 func run(ctx context.Context, config Config) (err error) {
 	db, err := store.Open(config.Dir, formatVersion, config.Log)
-	if err != nil && os.RemoveAll(config.Dir) == nil {
+	if err != nil && !errors.Is(err, store.ErrInUse) && os.RemoveAll(config.Dir) == nil {
 		config.Log.Warn("the symbolizer's cache is made anew", "error", err)
 		db, err = store.Open(config.Dir, formatVersion, config.Log)
 	}

@@ -27,12 +27,7 @@ import (
 
 func TestMain(m *testing.M) { testprog.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 type rig struct {
 	*service

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -24,6 +25,8 @@ const (
 	maxMerged          = 200
 )
 
+var position = regexp.MustCompile(`^[0-9a-f]{16}/[0-9a-f]+$`)
+
 var orders = map[string]wire.Order{"last_seen": wire.Order_ORDER_UNSPECIFIED, "first_seen": wire.Order_ORDER_NEWEST, "count": wire.Order_ORDER_MOST_OFTEN}
 
 func (a api) issues(ctx context.Context, r *http.Request) (any, error) {
@@ -37,10 +40,16 @@ func (a api) issues(ctx context.Context, r *http.Request) (any, error) {
 			*field = timestamppb.New(time.UnixMilli(ms))
 		}
 	}
+	if q.After != "" && !position.MatchString(q.After) {
+		p.note("after", errors.New("want the next of an earlier page"))
+	}
 	if err := p.done(); err != nil {
 		return nil, err
 	}
 	listing, err := client.Issues(ctx, a.Conn, q)
+	if err != nil && len(listing.Issues) == 0 {
+		return nil, err // an empty list would say that there are none
+	}
 	var next string
 	if listing.More {
 		next = q.Order.Position(listing.Issues[len(listing.Issues)-1])
@@ -100,7 +109,7 @@ func readDetails(r *http.Request, command *wire.Command) error {
 	}
 	d, err := phrase.Duration(body.For)
 	if err != nil || d == 0 || command.Action != wire.Action_ACTION_MUTE {
-		return errors.New(`only mute takes "for": a length of time, such as 12h or 7d`)
+		return errors.New(`"for" is a length of time above zero, such as 12h or 7d, and goes only with mute`)
 	}
 	command.Until = timestamppb.New(time.Now().Add(d))
 	return nil

@@ -35,7 +35,7 @@ func Pages() http.Handler {
 	files, _ := fs.Sub(static, "static") // it is embedded
 	mux := http.NewServeMux()
 	mux.Handle("GET /static/{file}", http.StripPrefix("/static", http.FileServerFS(files)))
-	for _, view := range []string{"/{$}", "/issues", "/issues/{id}", "/profiles", "/fleet"} {
+	for _, view := range []string{"/{$}", "/issues", "/issues/{$}", "/issues/{id}", "/profiles", "/fleet"} {
 		mux.HandleFunc("GET "+view, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, files, "index.html") })
 	}
 	return mux

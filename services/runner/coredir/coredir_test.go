@@ -11,15 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stackyard/stackyard/internal/testprog"
 	"github.com/stackyard/stackyard/services/runner/procfs"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 func TestWhyCoresCannotBeCaptured(t *testing.T) {
 	root := t.TempDir()

@@ -12,12 +12,7 @@ import (
 
 func TestMain(m *testing.M) { testprog.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 func countUploads(t *testing.T, root *Root, path string) int {
 	f, err := OpenIn(root, path)

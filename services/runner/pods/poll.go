@@ -48,10 +48,16 @@ func (t *Table) Problem() error {
 	if t.foreignIDs {
 		return errors.New("the agent is not in the node's PID namespace, so the kernel's lines and the names of cores cannot be tied to containers; it needs hostPID")
 	}
-	if _, err := os.Stat(t.path(1, "root")); errors.Is(err, fs.ErrPermission) {
+	if _, err := os.Stat(t.path(1, "root")); errors.Is(err, fs.ErrPermission) && !mayTrace() {
 		return errors.New("the roots of other users' processes cannot be read, so their crashes lack names; it needs CAP_SYS_PTRACE")
 	}
 	return nil
+}
+
+// mayTrace tells a missing capability from a first process that nobody may look into.
+func mayTrace() bool {
+	var sets [2]unix.CapUserData
+	return unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_SYS_PTRACE) != 0
 }
 
 // Poll notes what has started since the last call. Only one goroutine may call it.

@@ -17,12 +17,7 @@ import (
 
 func TestMain(m *testing.M) { testprog.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 func TestSamplesAndBranchesAreNamedAfterTheirContainer(t *testing.T) {
 	node := testprog.NewNode(t)

@@ -18,16 +18,12 @@ import (
 	"github.com/stackyard/stackyard/internal/elffile"
 	"github.com/stackyard/stackyard/internal/symfile"
 	"github.com/stackyard/stackyard/internal/testbus"
+	"github.com/stackyard/stackyard/internal/testprog"
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testprog.Check
 
 func add(t *testing.T, s *Spool, id, module string, at time.Time) string {
 	counted, err := s.Add(&events.Occurrence{

@@ -56,7 +56,13 @@ export function explorer({ profile, flame }, signal) {
 }
 
 /** @param {string} name */
-const functionButton = (name) => h("button", { class: "link mono", title: name, onclick: () => go(here({ function: name })) }, name);
+const functionButton = (name) => h("button", { class: "link mono", title: name, onclick: () => go(here({ function: name })) }, withoutTemplates(name));
+
+/**
+ * Template arguments would push a long name's own end out of sight.
+ * @param {string} name
+ */
+const withoutTemplates = (name) => (name.length > 60 ? name.replace(/<.*>(?=::)/, "<…>") : name);
 
 /**
  * @param {FunctionCost[]} functions

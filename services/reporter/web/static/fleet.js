@@ -39,7 +39,7 @@ function glance({ members, partitions, queued, dead_letters, losses }, embedded)
   const alarm = (label, n) => stat(label, number(n), n ? "bad" : "");
   const answering = partitions.filter((p) => !p.missing);
   return h("dl", { class: "card stats" },
-    !embedded && [stat("Nodes", number(runners.filter((m) => !m.silent).length)), alarm("Silent", runners.filter((m) => m.silent).length),
+    !embedded && [stat("Nodes", number(runners.filter((m) => !m.silent).length)), alarm("Silent", members.filter((m) => m.silent).length),
       alarm("Cannot capture cores", runners.filter((m) => m.cores_problem && !m.silent).length)],
     stat("Partitions", `${answering.length} of ${partitions.length}`, answering.length < partitions.length ? "bad" : ""),
     stat("Queued messages", number(queued)), stat("Lag", answering.length ? seconds(Math.max(...answering.map((p) => p.lag_seconds))) : "unknown"),
@@ -58,9 +58,9 @@ function nodes(members, embedded) {
   const troubles = (/** @type {Member} */ m) => [m.cores_problem && `Cannot capture cores: ${m.cores_problem}`, ...m.problems].filter(Boolean);
   const rank = (/** @type {Member} */ m) => (m.silent ? 0 : troubles(m).length ? 1 : m.role === "runner" ? 3 : 2);
   return card("Nodes and services", fewFirst([...members].sort((a, b) => rank(a) - rank(b)), 25, (some) => table(
-    ["Node", "Role", "State", ["Spooled", "amount"], ["Heard from", "amount"]],
+    ["Node", ["Role", "wide"], ["State", "amount"], ["Spooled", "amount wide"], ["Heard from", "amount wide"]],
     some.map((m) => [
-      [m.node, !m.silent && troubles(m).map((text) => h("div", { class: "muted small trouble" }, text))], m.role,
+      [m.node, h("span", { class: "muted narrow" }, ` ${m.role}`), !m.silent && troubles(m).map((text) => h("div", { class: "muted small trouble" }, text))], m.role,
       m.silent ? badge("silent", "crash") : troubles(m).length ? badge("limited", "warn") : badge("up", "resolved"), m.role === "runner" && bytes(m.spooled_bytes), time(m.time),
     ]))));
 }

@@ -1,5 +1,5 @@
 // One issue, by its latest occurrence.
-import { get, triage, url } from "./api.js";
+import { get, live, triage, url } from "./api.js";
 import { h, toast } from "./dom.js";
 import { baseName, count, hex, local, number, shortRelease, token } from "./format.js";
 import { badges } from "./issues.js";
@@ -19,6 +19,12 @@ export async function issueView(signal) {
   /** @type {IssueAnswer} */
   const answer = await get(`issues/${location.pathname.split("/")[2]}`, {}, signal);
   const { issue } = answer;
+  // Its names come without a reload. A count that goes up does not move the page under its reader.
+  if (issue.provisional) {
+    live({ service: issue.service }, async () => {
+      if (!(await get(`issues/${issue.id}`, {}, signal)).issue.provisional) reload();
+    }, signal);
+  }
   return {
     title: issue.title,
     content: h("article", {},

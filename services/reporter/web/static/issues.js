@@ -50,7 +50,7 @@ export async function issuesView(signal) {
     section.hidden = rows.length === 0;
     fill(notices, incomplete(page.missing), losses(page.losses));
     fill(list, table([["", "pick"], ["Issue", "title"], [param("graph") === "14d" ? "14 days" : "24 hours", "graph"], ["Count", "amount"], ["Last seen", "amount seen"], ["First seen", "amount age"]], rows));
-    fill(below, rows.length + page.missing.length === 0 ? nothing() : pager(page));
+    fill(below, rows.length === 0 ? nothing() : pager(page));
   }
   draw();
   live(pick("service", "kind"), refresh, signal);

@@ -45,7 +45,7 @@ export async function profilesView(signal) {
     content: h("div", {},
       h("div", { class: "heading" }, h("h1", {}, "Profiles"), graph && h("div", { class: "row" }, download("pprof"), download("folded"))),
       filterBar(timeline), incomplete([...new Set([...timeline.missing, ...answer.missing])]),
-      Object.keys(timeline.services).length > 0 && h("div", { class: byTime ? "pair" : "" }, byTime && rangeCard("Base", "base_"), rangeCard("CPU time", "")),
+      Object.keys(timeline.services).length > 0 && h("div", { class: byTime ? "pair" : "" }, byTime && rangeCard("Base", "base_"), rangeCard(byTime ? "Compared with it" : "CPU time", "")),
       graph ? [totals(profile), graph.element] : answer.missing.length === 0 && nothing(lacksBase && profile.samples !== "0"), branches),
   };
 }
@@ -81,14 +81,13 @@ function spanAround(range) {
 function filterBar(timeline) {
   /** @type {(amounts: Record<string, number>, label: (name: string) => string) => [string, string][]} */
   const options = (amounts, label) => Object.keys(amounts).filter(Boolean).sort((a, b) => amounts[b] - amounts[a]).map((name) => [name, label(name)]);
-  const releases = options(timeline.releases, shortRelease);
   const compare = param("compare");
   return h("div", { class: "filters" },
     menu("service", "Service", [["", "All services"], ...options(timeline.services, (name) => name)], { release: "", base_release: "", zoom: "", function: "" }),
-    param("service") !== "" && menu("release", "Release", [["", "All releases"], ...releases]),
+    param("service") !== "" && menu("release", "Release", [["", "All releases"], ...options(timeline.releases, shortRelease)]),
     menu("span", "Span of time", spans, noRanges), labelFilter({}), h("span", { class: "grow" }),
     menu("compare", "Comparison", [["", "No comparison"], ["time", "Compare two ranges"], ["release", "Compare two releases"]], { base_since: "", base_until: "", base_release: "" }),
-    compare === "release" && (param("release") ? menu("base_release", "The base's release", [["", "Choose the base"], ...releases]) : h("span", { class: "muted" }, "Choose a service and a release first.")));
+    compare === "release" && (param("release") ? menu("base_release", "The base's release", [["", "Choose the base"], ...options(timeline.releases, (name) => `Base: ${shortRelease(name)}`)]) : h("span", { class: "muted" }, "Choose a service and a release first.")));
 }
 
 /** @param {Profile} profile */
@@ -101,7 +100,7 @@ function totals(profile) {
       stat("CPU time", seconds(profile.cpu_seconds)), stat("Samples", number(profile.samples)), base && stat("In the base", count(base.samples, "sample")),
       stat("Truncated stacks", part(quality.truncated)), stat("Without a name", part(quality.unnamed)), stat("Lost samples", number(quality.lost), quality.lost === "0" ? "" : "bad"),
       stat("Not sampled", seconds(quality.unsampled_seconds)), stat("First to last sample", h("span", { title: `${local(profile.start)} to ${local(profile.end)}` }, seconds((Date.parse(profile.end) - Date.parse(profile.start)) / 1000)))),
-    lacking.length > 0 && h("div", { class: "notice" }, h("p", {}, `Symbols are missing for ${lacking.join(", ")}. Old samples get their names too.`), command("stackyard symbols upload PATH")),
+    lacking.length > 0 && h("div", { class: "notice" }, h("p", {}, `Symbols are missing for ${lacking.join(", ")}. Upload them, and these samples get their names.`), command("stackyard symbols upload PATH")),
   ];
 }
 

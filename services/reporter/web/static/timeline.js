@@ -63,5 +63,5 @@ export function timelineView(timeline, id, range, choose) {
   const tick = (/** @type {number} */ i) => local(start + step * steps * i / 4).slice(step * steps > 2 * 86400e3 ? 5 : 11, step * steps > 600e3 ? 16 : 19);
   return h("div", {},
     h("p", { class: "axis" }, h("span", {}, `Up to ${most.toFixed(most < 0.1 ? 3 : 1)} busy cores`), caption),
-    chart, h("p", { class: "axis" }, [0, 1, 2, 3, 4].map((i) => h("span", {}, tick(i)))));
+    chart, h("p", { class: "axis ticks" }, [0, 1, 2, 3, 4].map((i) => h("span", {}, tick(i)))));
 }

@@ -109,6 +109,9 @@ export function menu(name, label, options, reset = {}) {
   return select;
 }
 
+// A field that is half filled changes once more as its view is left.
+const isLeaving = () => document.querySelector("main[aria-busy]") !== null;
+
 /**
  * A field for one parameter, which takes effect on Enter or when it is left.
  * @param {string} name
@@ -117,7 +120,7 @@ export function menu(name, label, options, reset = {}) {
  * @param {string} type
  */
 export function field(name, label, reset, type = "text") {
-  const apply = () => input.value !== param(name) && go(here({ ...reset, [name]: input.value.trim() }));
+  const apply = () => !isLeaving() && input.value !== param(name) && go(here({ ...reset, [name]: input.value.trim() }));
   const input = h("input", { id: `filter-${name}`, type, value: param(name), placeholder: label, "aria-label": label, spellcheck: "false", onchange: apply });
   input.setSelectionRange(input.value.length, input.value.length);
   return input;
@@ -131,7 +134,7 @@ export function labelFilter(reset) {
   const { label: labels } = pick("label");
   const add = () => {
     const [key] = input.value.trim().split("=");
-    if (input.reportValidity() && key) go(here({ ...reset, label: [...labels.filter((label) => !label.startsWith(`${key}=`)), input.value.trim()] }));
+    if (!isLeaving() && input.reportValidity() && key) go(here({ ...reset, label: [...labels.filter((label) => !label.startsWith(`${key}=`)), input.value.trim()] }));
   };
   const input = h("input", { id: "filter-label", placeholder: "label=value", "aria-label": "Label", pattern: "[^=]+=.*", title: "Such as pod=api-0", spellcheck: "false", onchange: add });
   return [input, ...labels.map((label) =>
