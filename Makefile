@@ -17,9 +17,15 @@ DIST ?= dist
 build:
 	CGO_ENABLED=0 go build -o stackyard ./cmd/stackyard
 
+# The race detector would only slow these: they compute in one goroutine, or put it into the binary that they run.
+PLAIN := /e2e$$|/internal/(bolt|itanium|wire|x86)$$|/runner/(emulate|logs|snippets)$$
+
 # Property tests are seeded, so that a failure repeats.
+test: export RAPID_SEED = 1
+test: export RAPID_NOFAILFILE = true
 test:
-	RAPID_SEED=1 RAPID_NOFAILFILE=true go test -race -timeout 20m ./...
+	go test -race $$(go list ./... | grep -Ev '$(PLAIN)')
+	STACKYARD_RACE=1 go test -timeout 20m $$(go list ./... | grep -E '$(PLAIN)')
 
 # The manifests, the image and the archive. A control plane on PATH does too.
 test-deploy: $(BUF) $(if $(shell command -v micromamba),$(KUBERNETES))

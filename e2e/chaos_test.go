@@ -43,7 +43,7 @@ type chaos struct {
 // TestChaos takes STACKYARD_CHAOS=full for the long run, and STACKYARD_CHAOS_SEED.
 func TestChaos(t *testing.T) {
 	t.Parallel()
-	eventCount, faultCount := 4000, 0
+	eventCount, faultCount := 10_000, 0
 	if os.Getenv("STACKYARD_CHAOS") == "full" {
 		eventCount, faultCount = 100_000, 200
 	}
@@ -103,7 +103,7 @@ func (c *chaos) containerLog(runner int) string {
 
 // emit gives the runners n crashes and some samples, in their spools and in containers' logs. One service sends nine in ten.
 func (c *chaos) emit(random *rand.Rand, round, n int) {
-	const steps = 10
+	const steps, samplesPerCrash = 10, 40
 	for step := range steps {
 		runner := random.IntN(len(c.runners))
 		s, node := spool.New(filepath.Join(c.runners[runner].y.dir, "spool", wire.Digest(c.urls))), fmt.Sprint("node-", runner, "-", step)
@@ -121,8 +121,8 @@ func (c *chaos) emit(random *rand.Rand, round, n int) {
 			c.crashes[fmt.Sprint(service, " step_", stack)]++
 		}
 		for service, all := range byService {
-			c.samples[service] += 200
-			err = errors.Join(err, s.AddEach(all), s.AddSamples(c.load.samples(fmt.Sprint(round, "/", step, service), service, node, 200, random.Uint64N(uint64(20+round)))))
+			c.samples[service] += uint64(len(all)) * samplesPerCrash
+			err = errors.Join(err, s.AddEach(all), s.AddSamples(c.load.samples(fmt.Sprint(round, "/", step, service), service, node, len(all)*samplesPerCrash, random.Uint64N(uint64(20+round)))))
 		}
 		c.crashes[fmt.Sprint("shop/cart/app main.bug", round%5)]++
 		if err := errors.Join(err, appendPanic(c.containerLog(runner), round%5)); err != nil {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -59,10 +58,10 @@ func newYard(t testing.TB) *yard {
 	return &yard{t: t, binary: goBuild(t, "./cmd/stackyard", false), dir: filepath.Join(t.TempDir(), "data")}
 }
 
-// newRaceYard has the race detector in the binary too, if it is in the test.
+// newRaceYard has the race detector in the binary, if STACKYARD_RACE is set. The tests themselves would only be slowed by it.
 func newRaceYard(t testing.TB) *yard {
 	y := newYard(t)
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if os.Getenv("STACKYARD_RACE") != "" {
 		y.binary, y.env = goBuild(t, "./cmd/stackyard", true), []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"}
 	}
 	return y

@@ -72,8 +72,8 @@ func TestTriageInABrowser(t *testing.T) {
 	b.focus("main")
 	b.press("j" + kb.Enter)
 	b.await("article", "SIGSEGV", "inlined", "2.3.0", "zone=eu-2")
-	for i := range 3 {
-		b.click(fmt.Sprintf("details.card:nth-of-type(%d) > summary", i+1))
+	for i := 3; i > 0; i-- { // the last first, as each moves those below it
+		b.click(fmt.Sprintf("details.card:nth-of-type(%d) > summary", i))
 	}
 	b.await("details.card", "rip", "libc.so.6", "bugs.cc")
 	b.fits("issue")

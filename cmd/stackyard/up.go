@@ -30,6 +30,7 @@ Subscribe to reports with any of:
 
   stackyard watch --nats %[2]s --creds %[3]s
   nats subscribe --server %[2]s --nkey %[3]s 'stackyard.reports.>'
+  go run ./examples/subscriber %[2]s %[3]s
 `
 
 const usualAddress = "127.0.0.1:7878"
