@@ -58,7 +58,9 @@ func upCommand(o *options) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		o.webURL = m.server.URL()
+		if m.server.IsLocal() {
+			o.webURL = m.server.URL() // under any other address, it is not known how people reach it
+		}
 		return untilStopped(cmd, func(ctx context.Context) error {
 			return s.Stay(ctx, int(*port), func(ctx context.Context, conn *bus.Conn, address site.Address) error {
 				if worker, err := snippets.Start(ctx, snippets.Config{Bus: conn, Log: s.Log}); err != nil {
@@ -69,9 +71,9 @@ func upCommand(o *options) *cobra.Command {
 				m.server.Mount(web.API(conn), web.Pages())
 				go m.serveHTTP(ctx, s.Log)
 				if o.json {
-					_ = writeJSON(os.Stdout, &events.Endpoint{Url: address.URL, Credentials: address.Credentials, WebUrl: o.webURL}) // it serves on regardless
+					_ = writeJSON(os.Stdout, &events.Endpoint{Url: address.URL, Credentials: address.Credentials, WebUrl: m.server.URL()}) // it serves on regardless
 				} else {
-					fmt.Printf(upGreeting, render.Escape(s.Dir), address.URL, shellWord(address.Credentials), o.webURL)
+					fmt.Printf(upGreeting, render.Escape(s.Dir), address.URL, shellWord(address.Credentials), m.server.URL())
 				}
 				<-ctx.Done()
 				return ctx.Err()

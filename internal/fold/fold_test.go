@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -182,5 +183,25 @@ func TestAnotherLogOfTheSameLengthIsAnError(t *testing.T) {
 	o.Bus = other
 	if err := o.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "another entry") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAShortLivedHostTrimsTheLog(t *testing.T) {
+	conn := testbus.Start(t)
+	logEntries(t, conn, slices.Repeat([]string{"a"}, 2*keptEntries+2)...)
+	o := newOwner(t, conn)
+	stop := testbus.Go(t, o.Run)
+	o.result()
+	stop()
+	next := testOwner{&Fold{Bus: conn, DB: o.DB, Log: o.Log, Source: o.Source, apply: count}, t}
+	check(t, next.prepare(t.Context()))
+	testbus.Go(t, next.trimLog)
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		stream, err := next.openLog(t.Context())
+		if check(t, err); stream.CachedInfo().State.Msgs == keptEntries+1 {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("the log holds %d entries", stream.CachedInfo().State.Msgs)
+		}
 	}
 }

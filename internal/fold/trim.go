@@ -43,7 +43,14 @@ func (f *Fold) logLimit() uint64 { return uint64(f.stream.CachedInfo().Config.Ma
 // trimLog keeps the log from filling with what has been counted.
 func (f *Fold) trimLog(ctx context.Context) error {
 	var saved *Checkpoint
-	for purged := uint64(0); bus.Sleep(ctx, tickPeriod) == nil; {
+	var purged uint64
+	if start := f.recent.oldest(); !f.Bus.Fleet {
+		// A data directory's hosts may all be gone again before the loop comes round.
+		if purged = start.bytes; start.cursor > f.stream.CachedInfo().State.FirstSeq+2*keptEntries {
+			_ = f.stream.Purge(ctx, jetstream.WithPurgeSequence(start.cursor-keptEntries)) // the next host tries again
+		}
+	}
+	for bus.Sleep(ctx, tickPeriod) == nil {
 		keep, err := f.recent.oldest(), error(nil)
 		if f.Bus.Fleet {
 			if saved, err = f.saveIfDue(ctx, saved); saved.GetCursor() < keep.cursor {
