@@ -9,6 +9,7 @@ LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)
 KUBERNETES := .tools/kubernetes-$(KUBERNETES_VERSION)-etcd-$(ETCD_VERSION)
 BASELINE := testdata/schema.binpb
 FUZZTIME ?= 20s
+CHAOS ?= full
 VERSION ?= $(shell git describe --tags --always --dirty)
 DIST ?= dist
 
@@ -25,14 +26,14 @@ test: export RAPID_SEED = 1
 test: export RAPID_NOFAILFILE = true
 test:
 	go test -race $$(go list ./... | grep -Ev '$(PLAIN)')
-	STACKYARD_RACE=1 go test -timeout 20m $$(go list ./... | grep -E '$(PLAIN)')
+	STACKYARD_RACE=1 go test -parallel 3 -timeout 20m $$(go list ./... | grep -E '$(PLAIN)')
 
 # The manifests, the image and the archive. A control plane on PATH does too.
 test-deploy: $(BUF) $(if $(shell command -v micromamba),$(KUBERNETES))
 	PATH="$(CURDIR)/$(KUBERNETES)/bin:$$PATH" go test -tags deploy -count 1 -run '^Test(Deploy|Release)' -timeout 20m ./e2e
 
 chaos:
-	STACKYARD_CHAOS=full go test -run '^TestChaos$$' -v -timeout 90m ./e2e
+	STACKYARD_CHAOS=$(CHAOS) go test -count 1 -run '^TestChaos$$' -v -timeout 90m ./e2e
 
 bench:
 	go test -run '^$$' -bench . -benchtime 1x -timeout 60m ./e2e

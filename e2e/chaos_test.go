@@ -40,9 +40,11 @@ type chaos struct {
 	crashes, samples map[string]uint64
 }
 
-// TestChaos takes STACKYARD_CHAOS=full for the long run, and STACKYARD_CHAOS_SEED.
+// TestChaos takes STACKYARD_CHAOS, short or full, and STACKYARD_CHAOS_SEED. The short run has each fault once.
 func TestChaos(t *testing.T) {
-	t.Parallel()
+	if os.Getenv("STACKYARD_CHAOS") == "" {
+		t.Skip("`make chaos` runs it")
+	}
 	eventCount, faultCount := 10_000, 0
 	if os.Getenv("STACKYARD_CHAOS") == "full" {
 		eventCount, faultCount = 100_000, 200

@@ -187,7 +187,8 @@ func TestDurableWebhook(t *testing.T) {
 	watch().awaitOutput("fault_member")
 	mu.Lock()
 	defer mu.Unlock()
-	if len(taken) != 3 {
+	// A server that stops may forget its very last acknowledgement, and delivery is at least once.
+	if taken = slices.Compact(taken); len(taken) != 3 {
 		t.Fatalf("%q", taken)
 	}
 	wantText(t, taken[0], "&lt;!channel&gt;", "&amp;")
