@@ -24,7 +24,7 @@ export const token = (name) => name.slice(name.lastIndexOf("_") + 1).toLowerCase
 
 /** @param {number} s */
 export function seconds(s) {
-  if (s < 1) return `${Math.round(s * 1000)} ms`;
+  if (s < 0.9995) return `${Math.round(s * 1000)} ms`;
   if (s < 120) return `${s.toFixed(1)} s`;
   return s < 7200 ? `${(s / 60).toFixed(1)} min` : `${number((s / 3600).toFixed(1))} h`;
 }
