@@ -29,9 +29,11 @@ const (
 	startupGrace  = 20 * time.Second
 	takeoverGrace = 8 * time.Second
 	queueGroup    = "stackyard"
+)
 
-	// AnswerToken and ChunkToken follow an inbox's prefix where Ask awaits answers, and where
-	// a file is offered. A right to publish there is none to forge JetStream's replies.
+// These follow an inbox's prefix where Ask awaits answers, and where a file is
+// offered. A right to publish there is none to forge JetStream's replies.
+const (
 	AnswerToken = "answer"
 	ChunkToken  = "chunks"
 )
