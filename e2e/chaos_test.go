@@ -244,16 +244,26 @@ func (c *chaos) counted(person *yard) (crashes, samples map[string]uint64, issue
 
 // settle waits until nothing is on its way, so that a copy that would count twice has come.
 func (c *chaos) settle(person *yard) (status *events.Status) {
-	eventually(c.t, "the fleet to be idle", func() bool {
+	var busy string
+	admin := c.open("admin")
+	for deadline := time.Now().Add(2 * patience); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
 		r := person.do("status", "--json")
-		if r.status != 0 {
-			return false
+		// The consumer says what is yet to be delivered. The stream may hold acknowledged messages until NATS's next sweep.
+		queue, err := admin.JS.Consumer(c.t.Context(), bus.CrashStream, "symbolizer")
+		if busy = fmt.Sprint(r.stderr, err); r.status != 0 || err != nil {
+			continue
 		}
 		status = parseLines[events.Status](c.t, r.stdout)[0]
-		return status.Queued == 0 && !slices.ContainsFunc(status.Partitions, func(p *events.PartitionStatus) bool { return p.Lag > 0 }) &&
-			!slices.ContainsFunc(c.runners, func(d *daemon) bool { return !spool.New(filepath.Join(d.y.dir, "spool", wire.Digest(c.urls))).Empty() })
-	})
-	return status
+		waiting := queue.CachedInfo().NumPending + uint64(queue.CachedInfo().NumAckPending)
+		lags := slices.ContainsFunc(status.Partitions, func(p *events.PartitionStatus) bool { return p.Lag > 0 })
+		spooled := slices.ContainsFunc(c.runners, func(d *daemon) bool { return !spool.New(filepath.Join(d.y.dir, "spool", wire.Digest(c.urls))).Empty() })
+		if busy = fmt.Sprintf("%d of %d queued messages wait; lag %v; spooled %v", waiting, status.Queued, lags, spooled); waiting == 0 && !lags && !spooled {
+			c.t.Log("idle:", busy)
+			return status
+		}
+	}
+	c.t.Fatal("the fleet does not become idle:", busy)
+	return nil
 }
 
 func (c *chaos) verify() {
