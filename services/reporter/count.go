@@ -69,7 +69,7 @@ func (t tracker) receive(a arrival) {
 		if t.Admit(o.GetId(), occurrence.Taken(o)) {
 			t.countRepeat(a, variant)
 		}
-	case proto.Unmarshal(a.encoded, o) != nil:
+	case wire.UnmarshalOccurrence(a.encoded, o) != nil:
 		t.Reject("occurrences that could not be decoded")
 	case a.GetRevision():
 		t.revise(a.Symbolized)
@@ -128,7 +128,7 @@ func (t tracker) count(s *wire.Symbolized, from *IssueRecord) {
 	}
 	variant := &VariantRecord{}
 	if t.Get(variantPrefix+name, variant) {
-		t.keepIfNotable(name, variant, s, func() []byte { return wire.Marshal(o) })
+		t.keepIfNotable(name, variant, s, func() []byte { return wire.MarshalOccurrence(o) })
 		t.adopt(name, variant, s)
 	} else {
 		variant.Traits = traitsOf(o)

@@ -37,7 +37,7 @@ func keptOf(r *store.Reader, variant string) iter.Seq2[slot, *KeptRecord] {
 // headOf decodes of a stored occurrence only what a list shows.
 func headOf(encoded []byte) *events.Occurrence {
 	o := &events.Occurrence{}
-	_, _ = decodeWithout(encoded, firstBulkField, lastBulkField, o) // it was decoded so before it was stored
+	_, _ = wire.UnmarshalWithout(encoded, firstBulkField, lastBulkField, o) // it was decoded so before it was stored
 	return &events.Occurrence{Id: o.Id, Time: o.Time, Count: o.Count, Origin: o.Origin, Message: o.Message}
 }
 

@@ -185,7 +185,7 @@ func (v *VariantRecord) sameFiles(s *wire.Symbolized) bool {
 
 func (t tracker) keepSample(name string, variant *VariantRecord, s *wire.Symbolized) {
 	o := s.GetOccurrence()
-	t.Set(samplePrefix+name, o)
+	t.SetBytes(samplePrefix+name, wire.MarshalOccurrence(o))
 	variant.Unmarked = false
 	if variant.sameFiles(s) {
 		return

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-
 	"github.com/stackyard/stackyard/internal/wire"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -21,28 +18,8 @@ type arrival struct {
 	encoded []byte
 }
 
-// Field numbers: of a wire.LogEntry's occurrences and a wire.Symbolized's occurrence, and of an occurrence's registers, stacks and modules.
-const occurrenceField, firstBulkField, lastBulkField = 1, 9, 11
-
-// decodeWithout decodes a message but for some fields of bytes or messages, whose values it returns.
-func decodeWithout(data []byte, first, last protowire.Number, into proto.Message) (values [][]byte, err error) {
-	rest := make([]byte, 0, 512)
-	for len(data) > 0 {
-		number, kind, size := protowire.ConsumeField(data)
-		if size < 0 {
-			return nil, protowire.ParseError(size)
-		}
-		if number >= first && number <= last && kind == protowire.BytesType {
-			_, _, tag := protowire.ConsumeTag(data)
-			value, _ := protowire.ConsumeBytes(data[tag:])
-			values = append(values, value)
-		} else {
-			rest = append(rest, data[:size]...)
-		}
-		data = data[size:]
-	}
-	return values, proto.Unmarshal(rest, into)
-}
+// These are the field numbers of an occurrence's registers, stacks and modules.
+const firstBulkField, lastBulkField = 9, 11
 
 // decodeEntry returns its occurrences apart from the rest.
 func decodeEntry(data []byte) (entry *wire.LogEntry, arrivals []arrival, err error) {
@@ -50,15 +27,15 @@ func decodeEntry(data []byte) (entry *wire.LogEntry, arrivals []arrival, err err
 		return nil, nil, err
 	}
 	entry = &wire.LogEntry{}
-	all, err := decodeWithout(data, occurrenceField, occurrenceField, entry)
+	all, err := wire.UnmarshalWithout(data, wire.OccurrenceField, wire.OccurrenceField, entry)
 	for _, encoded := range all {
 		a := arrival{Symbolized: &wire.Symbolized{}}
-		parts, outerErr := decodeWithout(encoded, occurrenceField, occurrenceField, a.Symbolized)
-		a.Occurrence = (&events.Occurrence{})
+		parts, outerErr := wire.UnmarshalWithout(encoded, wire.OccurrenceField, wire.OccurrenceField, a.Symbolized)
+		a.Occurrence = &events.Occurrence{}
 		if len(parts) > 0 {
 			a.encoded = parts[0]
 		}
-		_, innerErr := decodeWithout(a.encoded, firstBulkField, lastBulkField, a.Occurrence)
+		_, innerErr := wire.UnmarshalWithout(a.encoded, firstBulkField, lastBulkField, a.Occurrence)
 		arrivals = append(arrivals, a)
 		err = cmp.Or(err, outerErr, innerErr)
 	}

@@ -91,7 +91,7 @@ func (p *partition) summarizeWindows(ctx context.Context) error {
 		var w *wire.Window
 		var failure error
 		waiting, cancel := context.WithTimeout(ctx, windowRetry)
-		_ = p.Wait(waiting, func(uint64) bool { // w tells what came of it
+		_ = p.Watch(waiting, func(uint64) bool { // w tells what came of it
 			failure = p.DB.View(func(r *store.Reader) { w = nextWindow(r, retries) })
 			return w != nil || failure != nil
 		})

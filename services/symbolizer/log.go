@@ -67,7 +67,7 @@ func entryOf(s *wire.Symbolized) []byte {
 		if s.Occurrence != nil {
 			s.Fingerprint = occurrence.Fingerprint(s.Occurrence)
 		}
-		return wire.Marshal(&wire.LogEntry{Occurrences: []*wire.Symbolized{s}})
+		return wire.MarshalEntry(s)
 	}
 	if entry := encode(); len(entry) <= occurrence.MaxSize {
 		return entry

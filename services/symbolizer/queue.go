@@ -122,13 +122,11 @@ func (s *service) handle(ctx context.Context, msg jetstream.Msg) {
 func occurrencesIn(msg jetstream.Msg) ([]*events.Occurrence, error) {
 	if strings.HasPrefix(msg.Subject(), events.OccurrencePrefix) {
 		published := &events.Occurrence{}
-		err := proto.Unmarshal(msg.Data(), published)
+		err := wire.UnmarshalOccurrence(msg.Data(), published)
 		locate(published)
 		return []*events.Occurrence{published}, err
 	}
-	batch := &wire.CrashBatch{}
-	err := proto.Unmarshal(msg.Data(), batch)
-	return batch.GetOccurrences(), err
+	return wire.UnmarshalCrashes(msg.Data())
 }
 
 func (s *service) process(ctx context.Context, msg jetstream.Msg) error {

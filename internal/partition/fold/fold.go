@@ -24,26 +24,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/partition/store"
 )
 
 const (
-	// One commit takes the entries that are waiting. maxHeld bounds their bytes, with those of the commit under way.
-	maxWaiting, maxHeld = 256, 1 << 20
-	// entryOverhead is about what a stream adds to an entry.
-	entryOverhead = 64
-	retryDelay    = time.Second
-	tickPeriod    = 250 * time.Millisecond
+	retryDelay = time.Second
+	tickPeriod = 250 * time.Millisecond
 )
 
 // Fold is one owner of one log.
@@ -66,8 +60,12 @@ type Fold struct {
 	committed, done gauge
 	// lastPoster is the last entry that has posted a message. It is set before that entry is committed.
 	lastPoster atomic.Uint64
-	recent     recentEntries
-	memory     store.Memory
+	// lastTaken is the last entry of the open batch, or of the one before.
+	lastTaken atomic.Uint64
+	// waiters counts those for whom no batch is kept open.
+	waiters headcount
+	recent  recentEntries
+	memory  store.Memory
 }
 
 func (f *Fold) openLog(ctx context.Context) (jetstream.Stream, error) {
@@ -81,41 +79,15 @@ func (f *Fold) openLog(ctx context.Context) (jetstream.Stream, error) {
 // run folds entries until ctx ends, the store fails, or the log has a gap.
 func (f *Fold) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	entries := make(chan bus.Entry, maxWaiting)
-	room := semaphore.NewWeighted(maxHeld)
-	group.Go(func() error { return f.follow(ctx, entries, room) })
+	in := newInbox()
+	group.Go(func() error { return f.follow(ctx, in) })
 	group.Go(func() error { return f.sendOutbox(ctx) })
 	group.Go(func() error { return f.trimLog(ctx) })
-	group.Go(func() error { return f.commitAll(ctx, entries, room) })
+	group.Go(func() error { return f.commitAll(ctx, in) })
 	return group.Wait()
 }
 
-func (f *Fold) commitAll(ctx context.Context, entries <-chan bus.Entry, room *semaphore.Weighted) error {
-	for {
-		var taken []bus.Entry
-		select {
-		case <-ctx.Done():
-			return nil
-		case first := <-entries:
-			taken = append(taken, first)
-		}
-		endTurn, hasTurn := f.DB.TakeTurn(ctx)
-		if !hasTurn {
-			return nil
-		}
-		for range len(entries) {
-			taken = append(taken, <-entries)
-		}
-		if err := f.commit(taken, endTurn); err != nil {
-			return err
-		}
-		for _, e := range taken {
-			room.Release(weight(e))
-		}
-	}
-}
-
-func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry, room *semaphore.Weighted) error {
+func (f *Fold) follow(ctx context.Context, in inbox) error {
 	for next := f.committed.get() + 1; ; {
 		var gap error
 		err := f.Bus.Follow(ctx, f.Source.Stream(), "", next, func(e bus.Entry) bool {
@@ -124,13 +96,8 @@ func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry, room *semap
 				gap = f.mismatch(next-1, fmt.Sprintf("goes on with entry %d", e.Sequence))
 				return false
 			}
-			if room.Acquire(ctx, weight(e)) != nil {
-				return false
-			}
-			select {
-			case entries <- e:
+			if in.put(ctx, e) {
 				next = e.Sequence + 1
-			case <-ctx.Done():
 			}
 			return ctx.Err() == nil
 		})
@@ -147,73 +114,6 @@ func (f *Fold) follow(ctx context.Context, entries chan<- bus.Entry, room *semap
 	}
 }
 
-func weight(e bus.Entry) int64 { return min(int64(len(e.Data)), maxHeld) }
-
-// commit ends its turn before it waits for the disk.
-func (f *Fold) commit(entries []bus.Entry, endTurn func()) error {
-	endTurn = sync.OnceFunc(endTurn)
-	defer endTurn()
-	last := entries[len(entries)-1]
-	// What a power cut takes from a fleet's store is folded again, from the log or a checkpoint.
-	err := f.DB.UpdateWith(&f.memory, !f.Bus.Fleet, func(b *store.Batch) {
-		// An entry that panics may have left half a change, so the batch begins again without it.
-		poisoned := map[uint64]any{}
-		for !f.applyAll(b, entries, poisoned) {
-			b.Discard()
-		}
-		if skipped := last.Sequence - b.Number(cursorKey) - uint64(len(entries)); skipped > 0 {
-			f.broken.Store(true)
-			b.Add(lossPrefix+"entries of the "+f.Source.Name+"'s log that were damaged", skipped)
-		}
-		folded := b.Number(bytesKey)
-		for _, e := range entries {
-			folded += uint64(len(e.Data) + entryOverhead)
-			f.recent.add(e.Sequence, folded, f.logLimit()/8)
-		}
-		b.SetNumber(cursorKey, last.Sequence)
-		b.SetNumber(bytesKey, folded)
-		b.SetNumber(timeKey, uint64(last.Time.UnixNano()))
-		endTurn()
-	})
-	if err != nil {
-		return fmt.Errorf("committing to the store: %w", err)
-	}
-	f.committed.set(last.Sequence)
-	return nil
-}
-
-func (f *Fold) applyAll(b *store.Batch, entries []bus.Entry, poisoned map[uint64]any) (ok bool) {
-	var tx Tx
-	defer func() {
-		if r := recover(); r != nil && poisoned[tx.Sequence] == nil {
-			f.Log.Error("a log entry is set aside", "sequence", tx.Sequence, "panic", r)
-			poisoned[tx.Sequence] = r
-		} else if r != nil {
-			panic(r)
-		}
-	}()
-	for _, e := range entries {
-		tx = Tx{Batch: b, Sequence: e.Sequence, Time: e.Time, subject: f.Source.Subject(), entry: e.Data}
-		if why := poisoned[e.Sequence]; why != nil {
-			tx.reject("log entries that could not be processed", fmt.Sprint("the ", f.Source.Name, " failed on it: ", why))
-		} else {
-			f.apply(&tx)
-		}
-		if tx.messages > 0 && e.Sequence > f.lastPoster.Load() {
-			f.lastPoster.Store(e.Sequence)
-		}
-	}
-	return true
-}
-
-func (f *Fold) apply(tx *Tx) {
-	f.work.Apply(tx, tx.entry)
-	if tx.Sequence%forgetEvery == 0 {
-		tx.forgetBrief()
-		tx.forget(f.StoreLimit() / idBytes)
-	}
-}
-
 // StoreLimit returns the bytes that the store may have.
 func (f *Fold) StoreLimit() uint64 { return f.Bus.StoreLimit(f.Source.Partitioned) }
 
@@ -223,6 +123,13 @@ func (f *Fold) Done() uint64 { return f.done.get() }
 // Wait calls ready with the last entry that is done, at once and after each
 // change, until it returns true.
 func (f *Fold) Wait(ctx context.Context, ready func(done uint64) bool) error {
+	f.waiters.add(1)
+	defer f.waiters.add(-1)
+	return f.Watch(ctx, ready)
+}
+
+// Watch is Wait for one who is in no hurry, and so lets a batch stay open.
+func (f *Fold) Watch(ctx context.Context, ready func(done uint64) bool) error {
 	return f.done.wait(ctx, ready)
 }
 

@@ -286,12 +286,15 @@ func TestAShortLivedHostTrimsTheLog(t *testing.T) {
 		}
 		// Neither host lives to see a tick, however slow the machine is: the first only folds, and the next has ended already.
 		check(t, o.prepare(t.Context()))
-		var entries []bus.Entry
+		in := newInbox()
 		check(t, conn.Follow(t.Context(), o.Source.Stream(), "", 1, func(e bus.Entry) bool {
-			entries = append(entries, e)
-			return len(entries) < 2*keptEntries+2
+			isLast := e.Sequence == 2*keptEntries+2
+			in.put(t.Context(), e)
+			if len(in.waiting) == 64 || isLast {
+				check(t, o.commit(t.Context(), in, <-in.waiting))
+			}
+			return !isLast
 		}))
-		check(t, o.commit(entries, func() {}))
 		next := o.again()
 		check(t, next.prepare(t.Context()))
 		ended, cancel := context.WithCancel(t.Context())
@@ -302,5 +305,35 @@ func TestAShortLivedHostTrimsTheLog(t *testing.T) {
 		if stream.CachedInfo().State.Msgs > keptEntries+1 {
 			t.Errorf("the log of the %s holds %d entries", service.Name, stream.CachedInfo().State.Msgs)
 		}
+	}
+}
+
+func TestAnOpenBatchKeepsNobodyWaiting(t *testing.T) {
+	conn := testbus.Start(t)
+	conn.Fleet = true
+	o := newOwner(t, conn)
+	check(t, o.prepare(t.Context()))
+	// Each entry is followed by another, up to five.
+	entriesTaken := func(first string) uint64 {
+		in, from := newInbox(), o.committed.get()
+		o.work.Apply = func(tx *Tx, entry []byte) {
+			count(tx, entry)
+			if next := tx.Sequence + 1; next <= from+5 {
+				in.put(t.Context(), bus.Entry{Sequence: next, Time: tx.Time})
+			}
+		}
+		in.put(t.Context(), bus.Entry{Sequence: from + 1, Time: time.Now(), Data: []byte(first)})
+		check(t, o.commit(t.Context(), in, <-in.waiting))
+		return o.committed.get() - from
+	}
+	if n := entriesTaken(""); n < 2 {
+		t.Errorf("a batch that only counts has taken %d entries", n)
+	}
+	if n := entriesTaken("new"); n != 1 {
+		t.Errorf("a report has waited for %d entries", n)
+	}
+	o.waiters.add(1)
+	if n := entriesTaken(""); n != 1 {
+		t.Errorf("a caller has waited for %d entries", n)
 	}
 }

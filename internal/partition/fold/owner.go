@@ -230,6 +230,11 @@ func (f *Fold) serve(ctx context.Context, handlers map[string]bus.Handler) error
 	patient := map[string]bus.Handler{}
 	for subject, handle := range handlers {
 		patient[subject] = func(ctx context.Context, request []byte) ([]byte, error) {
+			if f.Bus.Fleet {
+				if err := f.awaitOpenBatch(ctx); err != nil {
+					return nil, err
+				}
+			}
 			reply, err := handle(ctx, request)
 			if failure := f.DB.Failure(); failure != nil {
 				<-ctx.Done()

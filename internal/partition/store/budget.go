@@ -33,12 +33,12 @@ func NewBudget(stores int) *Budget {
 
 // TakeTurn waits until a large batch may be built, or ctx ends. Building one keeps a processor
 // busy, so more of them at once would finish no sooner, and only hold more memory.
-func (db *DB) TakeTurn(ctx context.Context) (end func(), ok bool) {
+func (db *DB) TakeTurn(ctx context.Context) (end func()) {
 	select {
 	case db.budget.turns <- struct{}{}:
-		return func() { <-db.budget.turns }, true
+		return func() { <-db.budget.turns }
 	case <-ctx.Done():
-		return nil, false
+		return func() {}
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/fileio/atomicfile"
 	"github.com/stackyard/stackyard/internal/wire"
@@ -154,7 +156,8 @@ func (s *Spool) publish(ctx context.Context, conn *bus.Conn, ready map[string][]
 		tag := tagOf(service)
 		for _, some := range wire.Batches(all) {
 			if refused[tag] == nil {
-				if _, err := conn.Publish(ctx, bus.CrashSubject(service), &wire.CrashBatch{Occurrences: some}); errors.Is(err, bus.ErrFull) {
+				batch := &nats.Msg{Subject: bus.CrashSubject(service), Data: wire.MarshalCrashes(some)}
+				if _, err := conn.PublishMsg(ctx, batch); errors.Is(err, bus.ErrFull) {
 					refused[tag] = err
 				} else if err != nil {
 					return err

@@ -8,10 +8,7 @@ import (
 	"os"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/stackyard/stackyard/internal/fileio/atomicfile"
-	"github.com/stackyard/stackyard/internal/wire"
 )
 
 // A file of occurrences or of samples is a magic, a byte with its version, a message, and the CRC-32C of all that.
@@ -43,8 +40,8 @@ func withChecksum(data []byte) []byte {
 	return binary.LittleEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
 }
 
-func encode(kind magic, m proto.Message) []byte {
-	return withChecksum(slices.Concat([]byte(kind), []byte{newestVersion}, wire.Marshal(m)))
+func encode(kind magic, message []byte) []byte {
+	return withChecksum(slices.Concat([]byte(kind), []byte{newestVersion}, message))
 }
 
 func writeFile(path string, content []byte) error {

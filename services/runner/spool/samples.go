@@ -25,7 +25,7 @@ func (s *Spool) AddSamples(batch *wire.SampleBatch) error {
 	if len(files) >= maxSampleFiles || totalSize(files) > s.Limits.Samples {
 		return fmt.Errorf("the spool %s is full of undelivered samples", s.dir)
 	}
-	content := encode(samplesMagic, batch)
+	content := encode(samplesMagic, wire.Marshal(batch))
 	if err := s.makeRoom(int64(len(content)) + otherSlack); err != nil {
 		return err
 	}

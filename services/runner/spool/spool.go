@@ -20,8 +20,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/stackyard/stackyard/internal/fileio/atomicfile"
 	"github.com/stackyard/stackyard/internal/occurrence"
 	"github.com/stackyard/stackyard/internal/wire"
@@ -113,7 +111,7 @@ func byService(all []*events.Occurrence) map[string][]*events.Occurrence {
 }
 
 func encodeOccurrences(all []*events.Occurrence) []byte {
-	return encode(crashesMagic, &wire.CrashBatch{Occurrences: all})
+	return encode(crashesMagic, wire.MarshalCrashes(all))
 }
 
 func (s *Spool) write(path string, all ...*events.Occurrence) error {
@@ -142,17 +140,17 @@ func readOccurrences(path string) ([]*events.Occurrence, error) {
 	if err != nil {
 		return nil, err
 	}
-	batch := &wire.CrashBatch{}
-	if err := proto.Unmarshal(body, batch); err != nil {
+	all, err := wire.UnmarshalCrashes(body)
+	if err != nil {
 		return nil, err
 	}
-	if len(batch.Occurrences) == 0 {
+	if len(all) == 0 {
 		return nil, errors.New("it is empty")
 	}
-	for _, o := range batch.Occurrences {
+	for _, o := range all {
 		err = cmp.Or(err, occurrence.Check(o))
 	}
-	return batch.Occurrences, err
+	return all, err
 }
 
 // Size returns the bytes that wait to be delivered.
