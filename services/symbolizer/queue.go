@@ -40,7 +40,12 @@ const (
 func (s *service) consume(ctx context.Context) error {
 	working, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	var workers sync.WaitGroup
+	acks := newAcknowledger(s.Bus)
+	acking, stopAcking := context.WithCancel(context.WithoutCancel(ctx))
+	var acker, workers sync.WaitGroup
+	acker.Go(func() { acks.run(acking) })
+	defer acker.Wait()
+	defer stopAcking()
 	defer workers.Wait()
 	defer func() {
 		if s.Bus.Fleet {
@@ -53,8 +58,9 @@ func (s *service) consume(ctx context.Context) error {
 		err := s.pull(ctx, func(msg jetstream.Msg) {
 			select {
 			case slots <- struct{}{}:
+				end := acks.take(msg)
 				workers.Go(func() {
-					s.handle(working, msg)
+					end(s.handle(working, msg))
 					<-slots
 				})
 			case <-ctx.Done():
@@ -99,8 +105,8 @@ func (s *service) pull(ctx context.Context, take func(jetstream.Msg)) error {
 	}
 }
 
-// handle ignores the errors of acknowledging: the message then comes again, and counts once.
-func (s *service) handle(ctx context.Context, msg jetstream.Msg) {
+// handle ignores the errors of handing a message back: it then comes again after ackWait.
+func (s *service) handle(ctx context.Context, msg jetstream.Msg) (isFinished bool) {
 	working, done := context.WithCancel(ctx)
 	defer done()
 	go func() {
@@ -110,13 +116,14 @@ func (s *service) handle(ctx context.Context, msg jetstream.Msg) {
 	}()
 	switch err := s.process(ctx, msg); {
 	case err == nil:
-		_ = msg.Ack()
+		return true
 	case errors.Is(err, errBusy):
 		_ = msg.NakWithDelay(busyDelay)
 	case ctx.Err() == nil:
 		s.warning.Do(func() { s.Log.Warn("crashes wait to be symbolized again", "error", err) })
 		_ = msg.NakWithDelay(failureDelay)
 	}
+	return false
 }
 
 func occurrencesIn(msg jetstream.Msg) ([]*events.Occurrence, error) {
