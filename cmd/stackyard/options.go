@@ -94,15 +94,14 @@ func (o *options) backend() (*hosting.Backend, error) {
 		Log:         slog.New(terminal.LogHandler{}),
 	}
 	b.Drain = func(ctx context.Context, conn *bus.Conn) error { return runner.Drain(ctx, b, conn) }
-	partitioned := func(service fold.Service) hosting.Job {
-		return func(ctx context.Context, conn *bus.Conn) error {
-			return fold.Run(ctx, service, fold.Config{Bus: conn, Dir: filepath.Join(dir, service.Name), Log: b.Log, WebURL: o.webURL})
+	partitioned := func(service fold.Service) func(context.Context, bus.Pending) error {
+		return func(ctx context.Context, pending bus.Pending) error {
+			return fold.Host(ctx, service, pending, fold.Config{Dir: filepath.Join(dir, service.Name), Log: b.Log, WebURL: o.webURL})
 		}
 	}
 	b.Services = []hosting.Service{
-		{Run: func(ctx context.Context, conn *bus.Conn) error {
-			return symbolizer.Run(ctx, symbolizer.Config{
-				Bus:               conn,
+		{Run: func(ctx context.Context, pending bus.Pending) error {
+			return symbolizer.Host(ctx, pending, symbolizer.Config{
 				Dir:               filepath.Join(dir, "symbolizer"),
 				Cache:             cache,
 				DebuginfodServers: debuginfodServers(),

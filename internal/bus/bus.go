@@ -75,6 +75,9 @@ func (c *Conn) PartitionOf(name string) Partition {
 	return Partition(h.Sum32() % uint32(len(c.Partitions)))
 }
 
+// Pending waits for a bus that is still starting.
+type Pending func() (*Conn, error)
+
 // Publish stores m in the stream of a subject, at least once, and returns its sequence there.
 func (c *Conn) Publish(ctx context.Context, subject string, m proto.Message) (uint64, error) {
 	return c.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: wire.Marshal(m)})

@@ -89,6 +89,9 @@ func (f *foreground) finish() {
 	<-f.done
 }
 
+// expectCrash starts the bus and the services, or connects to them, while a crash is still being captured.
+func (f *foreground) expectCrash() { f.enqueue() }
+
 // take keeps an occurrence that has just happened. It never waits for the bus.
 func (f *foreground) take(o *events.Occurrence) {
 	var countedAs string
@@ -155,9 +158,13 @@ func (f *foreground) run(ctx context.Context) {
 			last = true
 		}
 		retry = nil
+		wasAhead := len(f.pending()) == 0 && !f.hasSamples.Load()
 		err := f.Backend.Do(ctx, f.deliverWhileBusy)
 		if err == nil {
 			continue
+		}
+		if wasAhead {
+			f.forgetWake() // the crash that was expected has waited for this attempt, and does not wait for another
 		}
 		f.giveUp(err)
 		if f.hasEnded() {
@@ -189,7 +196,9 @@ func (f *foreground) deliverWhileBusy(ctx context.Context, conn *bus.Conn) error
 		select {
 		case <-f.wake:
 		case <-f.ended:
-			return nil
+			if len(f.wake) == 0 {
+				return nil
+			}
 		case <-time.After(stay):
 			return nil
 		case <-ctx.Done():
@@ -198,11 +207,15 @@ func (f *foreground) deliverWhileBusy(ctx context.Context, conn *bus.Conn) error
 	}
 }
 
-func (f *foreground) deliver(ctx context.Context, conn *bus.Conn) error {
+func (f *foreground) forgetWake() {
 	select {
-	case <-f.wake: // this round covers it
+	case <-f.wake:
 	default:
 	}
+}
+
+func (f *foreground) deliver(ctx context.Context, conn *bus.Conn) error {
+	f.forgetWake() // this round covers it
 	crashes := f.pending()
 	slow := time.AfterFunc(slowReport, func() {
 		if len(crashes) > 0 || f.hasEnded() {

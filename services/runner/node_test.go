@@ -44,7 +44,11 @@ func TestAgentDeliversAContainersSamplesWhenItStops(t *testing.T) {
 	s := &hosting.Backend{
 		Dir: t.TempDir(),
 		Log: testbus.Log,
-		Services: []hosting.Service{{Run: func(ctx context.Context, conn *bus.Conn) error {
+		Services: []hosting.Service{{Run: func(ctx context.Context, pending bus.Pending) error {
+			conn, err := pending()
+			if err != nil {
+				return err
+			}
 			stop, err := conn.Serve(ctx, bus.OfferSubject, bus.Typed(func(_ context.Context, offer *wire.FileOffer) (*wire.FileAnswer, error) {
 				offered.Store(offer.File.Path+" "+offer.File.Content, true)
 				return &wire.FileAnswer{}, nil

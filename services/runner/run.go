@@ -109,6 +109,7 @@ func Run(ctx context.Context, config Config, program Program) (Ending, error) {
 				p.Exiting(thread)
 			}
 		},
+		Crashing:  foreground.expectCrash,
 		Ended:     listener.Ended,
 		Timeout:   program.Timeout,
 		TimedOut:  late.read,

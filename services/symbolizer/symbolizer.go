@@ -43,18 +43,26 @@ type service struct {
 
 // Run works until ctx ends.
 func Run(ctx context.Context, config Config) error {
-	if err := run(ctx, config); err != nil && ctx.Err() == nil {
+	return Host(ctx, func() (*bus.Conn, error) { return config.Bus, nil }, config)
+}
+
+// Host is Run for a bus that is still starting. It opens its store meanwhile.
+func Host(ctx context.Context, pending bus.Pending, config Config) error {
+	if err := run(ctx, pending, config); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("symbolizer: %w", err)
 	}
 	return nil
 }
 
-func run(ctx context.Context, config Config) error {
+func run(ctx context.Context, pending bus.Pending, config Config) error {
 	catalogue, err := openCatalogue(config.Dir, config.Log)
 	if err != nil {
 		return err
 	}
 	defer catalogue.close()
+	if config.Bus, err = pending(); err != nil {
+		return err
+	}
 	// Loads go on while it drains.
 	loading, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()

@@ -104,6 +104,10 @@ func (b *Backend) ownerKey() (nkeys.KeyPair, error) {
 }
 
 func (b *Backend) serve(ctx context.Context, port int, job Job) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	connectServices, stopServices := b.startServices(fail)
+	defer stopServices()
 	key, err := b.ownerKey()
 	if err != nil {
 		return err
@@ -115,8 +119,6 @@ func (b *Backend) serve(ctx context.Context, port int, job Job) error {
 	if err := b.prepareBus(); err != nil {
 		return err
 	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
 	server, err := b.listen(port, public, fail)
 	if err != nil {
 		return err
@@ -144,19 +146,13 @@ func (b *Backend) serve(ctx context.Context, port int, job Job) error {
 		return err
 	}
 
-	// The services outlast the address, so that a guest whose request fails knows why.
-	servicesCtx, stopServices := context.WithCancel(context.WithoutCancel(ctx))
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		fail(b.runServices(servicesCtx, conn))
-	}()
+	connectServices(conn)
 	if err = job(ctx, conn); err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
+	// The services outlast the address, so that a guest whose request fails knows why.
 	withdraw()
 	stopServices()
-	<-stopped
 	return err
 }
 

@@ -3,6 +3,7 @@ package hosting
 import (
 	"context"
 	"errors"
+	"sync"
 	"syscall"
 	"time"
 
@@ -23,22 +24,44 @@ const (
 
 // Service is one that runs in the hosting command.
 type Service struct {
-	Run Job
+	// Run begins while the bus starts, so that it can open its stores meanwhile.
+	Run func(context.Context, bus.Pending) error
 	// WithoutIt is set if the others go on when it fails, and says what that means for the user.
 	WithoutIt string
 	// IsForGuests says that this command has no use for it. It then starts only if the command lasts.
 	IsForGuests bool
 }
 
+// startServices returns a function that hands them the bus, and one that stops them. It calls fail when they have ended.
+func (b *Backend) startServices(fail func(error)) (connect func(*bus.Conn), stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	connections := make(chan *bus.Conn, 1)
+	pending := sync.OnceValues(func() (*bus.Conn, error) {
+		select {
+		case conn := <-connections:
+			return conn, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	})
+	var running sync.WaitGroup
+	running.Go(func() { fail(b.runServices(ctx, pending)) })
+	connect = func(conn *bus.Conn) { connections <- conn }
+	return connect, func() {
+		cancel()
+		running.Wait()
+	}
+}
+
 // runServices returns once ctx has ended, or a service has failed that the others need.
-func (b *Backend) runServices(ctx context.Context, conn *bus.Conn) error {
+func (b *Backend) runServices(ctx context.Context, pending bus.Pending) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, service := range b.Services {
 		group.Go(func() error {
 			if service.IsForGuests && bus.Sleep(ctx, guestDelay) != nil {
 				return nil
 			}
-			err := service.Run(ctx, conn)
+			err := service.Run(ctx, pending)
 			concernsAll := errors.Is(err, store.ErrNewer) || errors.Is(err, syscall.ENOSPC)
 			if err == nil || ctx.Err() != nil || concernsAll || service.WithoutIt == "" {
 				return err
@@ -47,7 +70,8 @@ func (b *Backend) runServices(ctx context.Context, conn *bus.Conn) error {
 			return nil
 		})
 	}
-	for delay := drainPeriod; bus.Sleep(ctx, delay) == nil; {
+	conn, err := pending()
+	for delay := drainPeriod; err == nil && bus.Sleep(ctx, delay) == nil; {
 		if b.drain(ctx, conn) {
 			delay = drainPeriod
 		} else {

@@ -38,12 +38,20 @@ type owner struct {
 	budget  *store.Budget
 	source  bus.Log
 	name    string
+	// opened is the store for the first round, or nil.
+	opened *openedStore
 
 	// rebuilds counts the stores that were set aside since one last served for a while.
 	rebuilds int
 	// aside is where the store was put that is being rebuilt, and damage is why, or nil if it was only behind.
 	aside  string
 	damage error
+}
+
+// openedStore is what came of opening one.
+type openedStore struct {
+	db  *store.DB
+	err error
 }
 
 // dropStore removes that of a partition which has moved away. Deleted text would stay in it.
@@ -153,8 +161,16 @@ func (o *owner) tellOfRebuild(f *Fold) {
 	o.aside, o.damage = "", nil
 }
 
+func (o *owner) open() (*store.DB, error) {
+	if opened := o.opened; opened != nil {
+		o.opened = nil
+		return opened.db, opened.err
+	}
+	return o.budget.Open(o.Dir, o.service.Format, o.Log)
+}
+
 func (o *owner) openAndWork(ctx context.Context) error {
-	db, err := o.budget.Open(o.Dir, o.service.Format, o.Log)
+	db, err := o.open()
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package fold
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -48,13 +49,39 @@ type Work struct {
 
 // Run runs a replica's partitions until ctx ends, or one fails for good.
 func Run(ctx context.Context, service Service, config Config) error {
-	group, ctx := errgroup.WithContext(ctx)
 	replicas := max(config.Replicas, 1)
 	budget := store.NewBudget((len(config.Bus.Partitions) + replicas - 1) / replicas)
 	defer budget.Release()
+	return run(ctx, service, config, budget, nil)
+}
+
+// Host is Run for a data directory whose bus is still starting. It opens the store of its one partition meanwhile.
+func Host(ctx context.Context, service Service, pending bus.Pending, config Config) (err error) {
+	budget := store.NewBudget(1)
+	defer budget.Release()
+	first := &openedStore{}
+	first.db, first.err = budget.Open(config.storeDir(0), service.Format, config.Log)
+	if config.Bus, err = pending(); err == nil {
+		return run(ctx, service, config, budget, first)
+	}
+	if first.err == nil {
+		err = errors.Join(err, first.db.Close())
+	}
+	return err
+}
+
+func (c Config) storeDir(p bus.Partition) string { return filepath.Join(c.Dir, fmt.Sprint(p)) }
+
+// run takes over the first partition's store, unless that is nil.
+func run(ctx context.Context, service Service, config Config, budget *store.Budget, first *openedStore) error {
+	group, ctx := errgroup.WithContext(ctx)
+	replicas := max(config.Replicas, 1)
 	for _, p := range config.Bus.Partitions {
 		o := &owner{Config: config, service: service, budget: budget, source: service.Log(p), name: fmt.Sprint("partition ", p)}
-		o.Dir = filepath.Join(config.Dir, fmt.Sprint(p))
+		o.Dir = config.storeDir(p)
+		if p == 0 {
+			o.opened = first
+		}
 		if config.Bus.Fleet {
 			o.Log = o.Log.With("partition", int(p))
 		}

@@ -13,8 +13,11 @@ type Pattern func() *regexp.Regexp
 var declared []Pattern
 
 // Regexp is for variables of a package, with an expression that is known to be valid.
-func Regexp(expression string) Pattern {
-	pattern := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+func Regexp(expression string) Pattern { return Built(func() string { return expression }) }
+
+// Built is Regexp for an expression that takes time to put together.
+func Built(expression func() string) Pattern {
+	pattern := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression()) })
 	declared = append(declared, pattern)
 	return pattern
 }

@@ -33,7 +33,7 @@ var shorthands = strings.NewReplacer(
 )
 
 func newPattern(word, expression string) pattern {
-	return pattern{word, lazy.Regexp(shorthands.Replace(expression))}
+	return pattern{word, lazy.Built(func() string { return shorthands.Replace(expression) })}
 }
 
 // groupsAt returns the texts of a match that is known by its indexes.

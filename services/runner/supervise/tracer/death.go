@@ -47,6 +47,7 @@ func (s *supervisor) capture(id threadID, t *thread, sig syscall.Signal) *death 
 	}
 	d := s.dying[status.process()]
 	if d == nil {
+		s.Crashing()
 		d = s.beginDeath(id, status.process(), sig)
 		s.awaitEnd(d, status)
 		// A child that it has not waited for is still there, and may have died of the very same kill.

@@ -43,6 +43,8 @@ type Config struct {
 	Forked func()
 	// Exiting is called for a thread that ends with its process, while that can still be read.
 	Exiting func(thread procfs.ID)
+	// Crashing is called when a crash begins to be captured. It must not wait.
+	Crashing func()
 	// Ended is called for each traced process, and for the program. All of them wait while it runs.
 	Ended func(End)
 	Warn  func(message string)
