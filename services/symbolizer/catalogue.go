@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/stackyard/stackyard/internal/binary/elffile"
 	"github.com/stackyard/stackyard/internal/partition/store"
 )
@@ -14,6 +16,8 @@ import (
 const (
 	// module/ID: ModuleRecord
 	modulePrefix = "module/"
+	// module/info/FILE: InfoRecord
+	infoPrefix = modulePrefix + "info/"
 	// maxCatalogue holds the records of some 20,000 modules. Beyond it they are all dropped, and made again as needed.
 	maxCatalogue = 16 << 20
 	// reopenPause is how long a catalogue whose disk has failed is done without.
@@ -25,7 +29,7 @@ var catalogueFormat = store.Format{
 	{{Prefix: modulePrefix, Change: func(b *store.Batch, id string, _ []byte) { b.Delete(modulePrefix + id) }}},
 }
 
-// catalogue keeps ModuleRecords. It is a cache, so whatever goes wrong with it costs only time.
+// catalogue keeps ModuleRecords and InfoRecords. It is a cache, so whatever goes wrong with it costs only time.
 type catalogue struct {
 	dir string
 	log *slog.Logger
@@ -85,25 +89,32 @@ func (c *catalogue) closeDB() {
 }
 
 // get returns nil if there is no record.
-func (c *catalogue) get(id elffile.ID) (record *ModuleRecord) {
-	c.use(func(db *store.DB) error {
-		return db.View(func(r *store.Reader) {
-			if found := (&ModuleRecord{}); r.Get(modulePrefix+string(id), found) {
-				record = found
-			}
-		})
-	})
-	return record
+func (c *catalogue) get(id elffile.ID) *ModuleRecord {
+	if record := (&ModuleRecord{}); c.read(modulePrefix+string(id), record) {
+		return record
+	}
+	return nil
 }
 
 func (c *catalogue) put(id elffile.ID, record *ModuleRecord) {
+	c.write(modulePrefix+string(id), record)
+}
+
+func (c *catalogue) read(key string, record proto.Message) (isFound bool) {
+	c.use(func(db *store.DB) error {
+		return db.View(func(r *store.Reader) { isFound = r.Get(key, record) })
+	})
+	return isFound
+}
+
+func (c *catalogue) write(key string, record proto.Message) {
 	c.use(func(db *store.DB) error {
 		if db.Size(modulePrefix) > maxCatalogue {
 			if err := errors.Join(db.Clear(), db.Compact(context.Background(), modulePrefix)); err != nil {
 				return err
 			}
 		}
-		return db.Update(false, func(b *store.Batch) { b.Set(modulePrefix+string(id), record) })
+		return db.Update(false, func(b *store.Batch) { b.Set(key, record) })
 	})
 }
 

@@ -122,6 +122,61 @@ func (x *ModuleRecord) GetSources() []*wire.Awaited {
 	return nil
 }
 
+// InfoRecord is a copy of what a data directory's store of files says about one of them.
+type InfoRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It holds as long as the store has this version.
+	StoreVersion string `protobuf:"bytes,1,opt,name=store_version,json=storeVersion,proto3" json:"store_version,omitempty"`
+	// The object's info, as JSON.
+	Info          []byte `protobuf:"bytes,2,opt,name=info,proto3" json:"info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InfoRecord) Reset() {
+	*x = InfoRecord{}
+	mi := &file_services_symbolizer_catalogue_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InfoRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InfoRecord) ProtoMessage() {}
+
+func (x *InfoRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_services_symbolizer_catalogue_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InfoRecord.ProtoReflect.Descriptor instead.
+func (*InfoRecord) Descriptor() ([]byte, []int) {
+	return file_services_symbolizer_catalogue_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *InfoRecord) GetStoreVersion() string {
+	if x != nil {
+		return x.StoreVersion
+	}
+	return ""
+}
+
+func (x *InfoRecord) GetInfo() []byte {
+	if x != nil {
+		return x.Info
+	}
+	return nil
+}
+
 var File_services_symbolizer_catalogue_proto protoreflect.FileDescriptor
 
 const file_services_symbolizer_catalogue_proto_rawDesc = "" +
@@ -134,7 +189,11 @@ const file_services_symbolizer_catalogue_proto_rawDesc = "" +
 	"\bsegments\x18\x04 \x03(\v2\x1c.stackyard.events.v1.SegmentR\bsegments\x126\n" +
 	"\bsections\x18\x05 \x03(\v2\x1a.stackyard.wire.v1.SectionR\bsections\x12\x1a\n" +
 	"\bproblems\x18\x06 \x03(\tR\bproblems\x124\n" +
-	"\asources\x18\a \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\asourcesB8Z6github.com/stackyard/stackyard/services/symbolizerb\x06proto3"
+	"\asources\x18\a \x03(\v2\x1a.stackyard.wire.v1.AwaitedR\asources\"E\n" +
+	"\n" +
+	"InfoRecord\x12#\n" +
+	"\rstore_version\x18\x01 \x01(\tR\fstoreVersion\x12\x12\n" +
+	"\x04info\x18\x02 \x01(\fR\x04infoB8Z6github.com/stackyard/stackyard/services/symbolizerb\x06proto3"
 
 var (
 	file_services_symbolizer_catalogue_proto_rawDescOnce sync.Once
@@ -148,18 +207,19 @@ func file_services_symbolizer_catalogue_proto_rawDescGZIP() []byte {
 	return file_services_symbolizer_catalogue_proto_rawDescData
 }
 
-var file_services_symbolizer_catalogue_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_services_symbolizer_catalogue_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_services_symbolizer_catalogue_proto_goTypes = []any{
 	(*ModuleRecord)(nil),   // 0: stackyard.symbolizer.v1.ModuleRecord
-	(*wire.Awaited)(nil),   // 1: stackyard.wire.v1.Awaited
-	(*events.Segment)(nil), // 2: stackyard.events.v1.Segment
-	(*wire.Section)(nil),   // 3: stackyard.wire.v1.Section
+	(*InfoRecord)(nil),     // 1: stackyard.symbolizer.v1.InfoRecord
+	(*wire.Awaited)(nil),   // 2: stackyard.wire.v1.Awaited
+	(*events.Segment)(nil), // 3: stackyard.events.v1.Segment
+	(*wire.Section)(nil),   // 4: stackyard.wire.v1.Section
 }
 var file_services_symbolizer_catalogue_proto_depIdxs = []int32{
-	1, // 0: stackyard.symbolizer.v1.ModuleRecord.awaited:type_name -> stackyard.wire.v1.Awaited
-	2, // 1: stackyard.symbolizer.v1.ModuleRecord.segments:type_name -> stackyard.events.v1.Segment
-	3, // 2: stackyard.symbolizer.v1.ModuleRecord.sections:type_name -> stackyard.wire.v1.Section
-	1, // 3: stackyard.symbolizer.v1.ModuleRecord.sources:type_name -> stackyard.wire.v1.Awaited
+	2, // 0: stackyard.symbolizer.v1.ModuleRecord.awaited:type_name -> stackyard.wire.v1.Awaited
+	3, // 1: stackyard.symbolizer.v1.ModuleRecord.segments:type_name -> stackyard.events.v1.Segment
+	4, // 2: stackyard.symbolizer.v1.ModuleRecord.sections:type_name -> stackyard.wire.v1.Section
+	2, // 3: stackyard.symbolizer.v1.ModuleRecord.sources:type_name -> stackyard.wire.v1.Awaited
 	4, // [4:4] is the sub-list for method output_type
 	4, // [4:4] is the sub-list for method input_type
 	4, // [4:4] is the sub-list for extension type_name
@@ -178,7 +238,7 @@ func file_services_symbolizer_catalogue_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_services_symbolizer_catalogue_proto_rawDesc), len(file_services_symbolizer_catalogue_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

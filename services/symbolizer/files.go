@@ -37,7 +37,8 @@ const (
 // fileStore is the object store of binaries and debug files. Only a better copy replaces a file: see offers.go.
 type fileStore struct {
 	Config
-	stream jetstream.Stream
+	stream    jetstream.Stream
+	catalogue *catalogue
 
 	looking singleflight.Group
 
@@ -55,11 +56,12 @@ type fileStore struct {
 	owners map[symfile.Name]chan struct{}
 }
 
-func openFileStore(ctx context.Context, config Config) (*fileStore, error) {
+func openFileStore(ctx context.Context, config Config, catalogue *catalogue) (*fileStore, error) {
 	stream, err := config.Bus.JS.Stream(ctx, bus.FileStream)
 	return &fileStore{
 		Config:    config,
 		stream:    stream,
+		catalogue: catalogue,
 		listings:  newCache[elffile.ID, datedListing](maxRemembered),
 		announced: newCache[symfile.Name, time.Time](maxRemembered),
 		checked:   newCache[symfile.Name, string](maxRemembered),
@@ -76,7 +78,7 @@ func newCache[K comparable, V any](size int) *lru.Cache[K, V] {
 // local returns a sound copy of a stored file on this machine. A file that is
 // damaged on the bus is removed from there, so that it can be offered again.
 func (s *fileStore) local(ctx context.Context, name symfile.Name) (symfile.File, error) {
-	info, _, err := s.info(ctx, name.String())
+	info, err := s.cachedInfo(ctx, name.String())
 	if info == nil || err != nil {
 		return symfile.File{}, cmp.Or(err, fmt.Errorf("%s is not stored", name))
 	}

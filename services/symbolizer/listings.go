@@ -69,7 +69,7 @@ func (s *fileStore) look(ctx context.Context, id elffile.ID) (listing, error) {
 	s.mu.Unlock()
 	found, replacements := datedListing{made: time.Now()}, 0
 	for _, content := range symfile.Contents {
-		if info, _, err := s.info(ctx, symfile.Name{ID: id, Content: content}.String()); err != nil {
+		if info, err := s.cachedInfo(ctx, symfile.Name{ID: id, Content: content}.String()); err != nil {
 			return nil, err
 		} else if info != nil {
 			found.listing = append(found.listing, string(content))

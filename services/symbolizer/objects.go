@@ -77,7 +77,11 @@ func (s *fileStore) put(ctx context.Context, file symfile.File, shownPath string
 	if replaced == nil {
 		s.checked.Add(file.Name, info.Digest) // it came from the cache
 	}
-	return s.putInfo(ctx, info, replaced)
+	if err := s.putInfo(ctx, info, replaced); err != nil {
+		return err
+	}
+	s.endWithGap(ctx)
+	return nil
 }
 
 // putInfo makes chunks a file, and purges those that have lost.

@@ -77,7 +77,7 @@ func run(ctx context.Context, pending bus.Pending, config Config) error {
 }
 
 func newService(ctx context.Context, config Config, catalogue *catalogue) (*service, error) {
-	files, err := openFileStore(ctx, config)
+	files, err := openFileStore(ctx, config, catalogue)
 	return &service{
 		Config:     config,
 		files:      files,
