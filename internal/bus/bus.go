@@ -189,3 +189,11 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return nil
 	}
 }
+
+var processStart = time.Now()
+
+// AwaitSecond is Sleep until this process's next whole second. Waking an idle process costs more than most looks
+// that are due each second do, so those share one waking.
+func AwaitSecond(ctx context.Context) error {
+	return Sleep(ctx, time.Second-time.Since(processStart)%time.Second)
+}

@@ -42,11 +42,11 @@ type Program struct {
 type Ending struct {
 	// Status is its exit status, as a shell gives it.
 	Status int
-	wait   unix.WaitStatus
+	exit   tracer.Exit
 }
 
 // PassOnInterrupt does not return if Ctrl-C has ended the program. It must come last.
-func (e Ending) PassOnInterrupt() { tracer.PassOnInterrupt(e.wait) }
+func (e Ending) PassOnInterrupt() { e.exit.PassOnInterrupt() }
 
 // Run runs the program to its end. One that does not fail costs no connection and no file.
 func Run(ctx context.Context, config Config, program Program) (Ending, error) {
@@ -103,8 +103,8 @@ func Run(ctx context.Context, config Config, program Program) (Ending, error) {
 				_ = stderr.StartHelper() // Close tells of a failure, if that matters
 			}
 		},
-		Exiting: func(thread procfs.ID) {
-			listener.Exiting(thread)
+		Exiting: func(thread procfs.ID, status unix.WaitStatus) {
+			listener.Exiting(thread, status.ExitStatus())
 			for _, p := range profilers {
 				p.Exiting(thread)
 			}
@@ -141,7 +141,7 @@ func Run(ctx context.Context, config Config, program Program) (Ending, error) {
 	case late.hasHappened:
 		return Ending{Status: timedOutStatus}, err
 	case status.Signaled():
-		return Ending{Status: 128 + int(status.Signal()), wait: status}, err
+		return Ending{Status: 128 + int(status.Signal()), exit: status}, err
 	}
 	return Ending{Status: status.ExitStatus()}, err
 }

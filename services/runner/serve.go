@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/process/procfs"
@@ -20,9 +19,6 @@ type Targets struct {
 	Cgroups []string
 	Rates
 }
-
-// livenessPeriod is how soon the end of the last given process is noticed.
-const livenessPeriod = 500 * time.Millisecond
 
 // Serve samples until ctx ends, or until all of the given processes have.
 func Serve(ctx context.Context, config Config, targets Targets) error {
@@ -41,7 +37,7 @@ func Serve(ctx context.Context, config Config, targets Targets) error {
 		config.Log.Info("time in the kernel is not sampled", "reason", err)
 	}
 	config.Log.Info(fmt.Sprintf("sampling at %d Hz", targets.Hz))
-	for alive := slices.Clone(targets.PIDs); bus.Sleep(ctx, livenessPeriod) == nil; {
+	for alive := slices.Clone(targets.PIDs); bus.AwaitSecond(ctx) == nil; {
 		alive = slices.DeleteFunc(alive, func(pid int) bool {
 			status := procfs.ID(pid).Status()
 			return status.Process == 0 || status.State == 'Z' && status.Threads <= 1

@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/stackyard/stackyard/internal/bus"
 	"github.com/stackyard/stackyard/internal/cli/hosting"
@@ -77,7 +76,7 @@ func (s *spooler) watchRoom(ctx context.Context) {
 	for ctx.Err() == nil {
 		s.queue.Shed()
 		s.Status.Spooled(s.queue.Size())
-		_ = bus.Sleep(ctx, time.Second)
+		_ = bus.AwaitSecond(ctx)
 	}
 }
 

@@ -14,8 +14,6 @@ import (
 const (
 	// HeartbeatPeriod makes 10,000 nodes send about 330 a second.
 	HeartbeatPeriod = 30 * time.Second
-	// lookPeriod is how soon a change of what is wrong is told.
-	lookPeriod = time.Second
 	// maxProblems keeps a heartbeat small.
 	maxProblems = 32
 )
@@ -33,7 +31,7 @@ func Beat(ctx context.Context, conn *bus.Conn, place string, describe func() *ev
 				told, toldAt = news, time.Now()
 			}
 		}
-		_ = bus.Sleep(ctx, lookPeriod)
+		_ = bus.AwaitSecond(ctx) // a change of what is wrong is told that soon
 	}
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()

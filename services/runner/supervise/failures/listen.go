@@ -118,8 +118,10 @@ func (l *Listener) Wrote(thread procfs.ID, text []byte) (matters bool) {
 }
 
 // Exiting looks for the reports of a thread's process that did not go to stderr.
-func (l *Listener) Exiting(thread procfs.ID) {
-	l.noteCapturedPanics(thread)
+func (l *Listener) Exiting(thread procfs.ID, status int) {
+	if status == statusOfFailedTests {
+		l.noteCapturedPanics(thread)
+	}
 	l.readSanitizerLog(thread)
 }
 

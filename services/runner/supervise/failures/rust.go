@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/stackyard/stackyard/internal/binary/elffile"
 	"github.com/stackyard/stackyard/internal/fileio/mmap"
@@ -43,12 +42,10 @@ func (w *writer) judgeTests(end tracer.End) {
 	w.testPanics = nil
 }
 
+const statusOfFailedTests = 101
+
 // noteCapturedPanics is for a thread that ends its process. By default the harness keeps its tests' panics, and prints them on stdout.
 func (l *Listener) noteCapturedPanics(thread procfs.ID) {
-	const exitOfFailedTests = "231 0x65 " // exit_group(101)
-	if !strings.HasPrefix(systemCallOf(thread), exitOfFailedTests) {
-		return
-	}
 	l.mu.Lock()
 	w := l.processes[thread.Status().Process]
 	hasPrinted := w != nil && w.scanner.Begun() > 0

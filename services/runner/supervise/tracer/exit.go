@@ -26,7 +26,7 @@ func (s *supervisor) exiting(id threadID, t *thread) {
 	}
 	// One thread tells for all: the one that ends the process.
 	if regs.Orig_rax == unix.SYS_EXIT_GROUP || exit.Signaled() && t.deadlyHistory(exit.Signal(), &regs) != nil {
-		s.Exiting(procfs.ID(id))
+		s.Exiting(procfs.ID(id), exit)
 	}
 	// When seccomp ends only the thread, the call still has the result with which it was entered.
 	if exit.Signal() == unix.SIGSYS && int64(regs.Orig_rax) >= 0 && int64(regs.Rax) == -int64(unix.ENOSYS) && id.status().Threads > 1 {

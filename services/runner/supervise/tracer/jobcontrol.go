@@ -90,8 +90,8 @@ func inForeground() bool {
 
 // PassOnInterrupt does not return if Ctrl-C ended the program. A shell leaves
 // a loop or a script only for a job that died of SIGINT, not for one that exited.
-func PassOnInterrupt(status unix.WaitStatus) {
-	if status.Signaled() && status.Signal() == unix.SIGINT && (wasGroupInterrupted.Load() || inForeground()) {
+func (e Exit) PassOnInterrupt() {
+	if e.Signaled() && e.Signal() == unix.SIGINT && (e.wasGroupInterrupted || inForeground()) {
 		raiseByDefault(unix.SIGINT)
 	}
 }

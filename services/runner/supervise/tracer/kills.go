@@ -73,18 +73,25 @@ func (w *oomWatch) run(stop <-chan struct{}) {
 		}
 		return counts
 	}
-	for counts := readAll(); ; {
-		w.mu.Lock()
-		for path, count := range counts {
-			w.explained[path] = max(w.explained[path], count)
-		}
-		w.mu.Unlock()
-		counts = readAll()
+	counts := readAll()
+	w.explain(counts)
+	for {
 		select {
 		case <-stop:
 			return
 		case <-time.After(forgetPeriod):
 		}
+		w.explain(counts)
+		counts = readAll()
+	}
+}
+
+// explain takes the kills up to these counts for earlier ones.
+func (w *oomWatch) explain(counts map[counterPath]uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for path, count := range counts {
+		w.explained[path] = max(w.explained[path], count)
 	}
 }
 

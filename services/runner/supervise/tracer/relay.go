@@ -26,9 +26,6 @@ var (
 // endingGrace is several times what a first report takes.
 const endingGrace = 2 * time.Second
 
-// wasGroupInterrupted says that a SIGINT has gone to our whole process group, and so to any script that we are a part of.
-var wasGroupInterrupted atomic.Bool
-
 // relay passes the signals that are sent to us on to the program.
 //
 // A signal to our process group, such as Ctrl-C, reaches the program by itself,
@@ -45,6 +42,8 @@ type relay struct {
 	askedToStop atomic.Bool
 	// ownsContinue says that the next SIGCONT ends our own stop, and is dealt with there.
 	ownsContinue atomic.Bool
+	// wasGroupInterrupted says that a SIGINT has gone to our whole process group, and so to any script that we are a part of.
+	wasGroupInterrupted atomic.Bool
 	// afterEnd takes the signals that come once the program has ended.
 	afterEnd func(sig syscall.Signal, toGroup bool)
 }
@@ -75,7 +74,7 @@ func (r *relay) forward(program threadID) {
 		select {
 		case <-r.quit:
 			if witness != 0 && witness.saw(unix.SIGINT) { // the program may have died of it before we were told
-				wasGroupInterrupted.Store(true)
+				r.wasGroupInterrupted.Store(true)
 			}
 			return
 		case received := <-r.received:
@@ -86,7 +85,7 @@ func (r *relay) forward(program threadID) {
 			group, _ := unix.Getpgid(int(program))
 			toGroup := witness.saw(sig)
 			if toGroup && sig == unix.SIGINT {
-				wasGroupInterrupted.Store(true)
+				r.wasGroupInterrupted.Store(true)
 			}
 			if sig == unix.SIGCONT && r.ownsContinue.Swap(false) || (notRelayed | selfInflicted).Has(sig) {
 				continue

@@ -42,7 +42,7 @@ type Config struct {
 	// Forked is called before a child of the program first runs, or at once where we would not learn of that.
 	Forked func()
 	// Exiting is called for a thread that ends with its process, while that can still be read.
-	Exiting func(thread procfs.ID)
+	Exiting func(thread procfs.ID, status unix.WaitStatus)
 	// Crashing is called when a crash begins to be captured. It must not wait.
 	Crashing func()
 	// Ended is called for each traced process, and for the program. All of them wait while it runs.
@@ -68,11 +68,22 @@ type End struct {
 	Crash *snapshot.Snapshot
 }
 
+// Exit is how the program has ended.
+type Exit struct {
+	unix.WaitStatus
+	wasGroupInterrupted bool
+}
+
 // Run runs the program with this process's descriptors, and stands in for it
 // until it ends: signals to us go to it, and we stop when it does. Descendants
 // that outlive it run on untraced, unless they are followed. Run may be called once in a process.
-func Run(config Config) (status unix.WaitStatus, err error) {
+func Run(config Config) (Exit, error) {
 	s := newSupervisor(config)
+	err := s.run()
+	return Exit{WaitStatus: s.exit, wasGroupInterrupted: s.relay.wasGroupInterrupted.Load()}, err
+}
+
+func (s *supervisor) run() (err error) {
 	var ignored signals.Set
 	ignored, s.blocked = inheritedSignals()
 	s.relay = newRelay(ignored, s.signalSurvivors)
@@ -84,7 +95,7 @@ func Run(config Config) (status unix.WaitStatus, err error) {
 		defer close(s.mailbox.closed)
 		go s.sleeps.run(s.mailbox.closed)
 		go s.oomKills.run(s.mailbox.closed)
-		if err = s.start(config.Args); err != nil {
+		if err = s.start(s.Args); err != nil {
 			return
 		}
 		s.relay.start(s.main)
@@ -94,7 +105,7 @@ func Run(config Config) (status unix.WaitStatus, err error) {
 		s.tellOfFurtherNotices()
 		s.tellOfSurvivors()
 	})
-	return s.exit, err
+	return err
 }
 
 func newSupervisor(config Config) *supervisor {
