@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/stackyard/stackyard/internal/occurrence"
@@ -180,15 +181,16 @@ func (p *page) frame(number int, f *events.Frame) {
 	} else if f.GetFoundBy() == events.FoundBy_FOUND_BY_FRAME_POINTER {
 		place += " (by frame pointer)"
 	}
-	text := strings.TrimSpace(fmt.Sprintf("#%-3d %s %s", number, plaintext.Clip(name, limit),
-		plaintext.Clip(strings.TrimSpace(place), limit+maxName)))
+	label := strconv.Itoa(number)
+	label += "   "[min(len(label), 3):]
+	text := strings.TrimSpace("#" + label + " " + plaintext.Clip(name, limit) + " " + plaintext.Clip(strings.TrimSpace(place), limit+maxName))
 	switch {
 	case f.GetCulprit():
-		p.line("%s", p.paint(bold, "→ "+text))
+		p.write(p.paint(bold, "→ "+text))
 	case f.GetRuntime():
-		p.line("  %s", p.paint(dim, text))
+		p.write("  " + p.paint(dim, text))
 	default:
-		p.line("  %s", text)
+		p.write("  " + text)
 	}
 }
 
@@ -197,7 +199,7 @@ func lineText(file string, f *events.Frame) string {
 	if f.GetLine() == 0 {
 		return file
 	}
-	return fmt.Sprintf("%s:%d", file, f.GetLine())
+	return file + ":" + strconv.Itoa(int(f.GetLine()))
 }
 
 // shortFile keeps all of the name of a module that is built into Node, which would else pass for the program's.

@@ -66,8 +66,12 @@ type page struct {
 }
 
 // line writes an indented line. Its arguments must be escaped already.
-func (p *page) line(format string, args ...any) {
-	if text := strings.TrimRight(fmt.Sprintf(format, args...), " "); text != "" {
+func (p *page) line(format string, args ...any) { p.write(fmt.Sprintf(format, args...)) }
+
+// write is line for a finished text.
+func (p *page) write(text string) {
+	text = strings.TrimRight(text, " ")
+	if text != "" {
 		p.WriteString("  ")
 		p.WriteString(text)
 	}

@@ -24,7 +24,7 @@ func hasValidText(f *events.Frame) bool {
 
 func appendFrame(b []byte, f *events.Frame) []byte {
 	if !isPlain(f) || !hasValidText(f) {
-		return append(b, Marshal(f)...)
+		return appendMessage(b, f)
 	}
 	b = appendText(b, 1, f.Function)
 	b = appendText(b, 2, f.File)

@@ -14,12 +14,14 @@ import (
 
 // Marshal encodes m, always to the same bytes. Programs' names and messages
 // may be any bytes, which protobuf refuses, so it replaces invalid UTF-8 in m.
-func Marshal(m proto.Message) []byte {
+func Marshal(m proto.Message) []byte { return appendMessage([]byte{}, m) }
+
+func appendMessage(b []byte, m proto.Message) []byte {
 	options := proto.MarshalOptions{Deterministic: true}
-	data, err := options.Marshal(m)
+	data, err := options.MarshalAppend(b, m)
 	if err != nil {
 		replaceInvalid(m.ProtoReflect())
-		if data, err = options.Marshal(m); err != nil {
+		if data, err = options.MarshalAppend(b, m); err != nil {
 			panic(err) // proto3 has no other way to fail
 		}
 	}

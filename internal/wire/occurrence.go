@@ -52,7 +52,7 @@ func MarshalEntry(symbolized *Symbolized) []byte {
 func (s *scratch) encodeOccurrence(o *events.Occurrence) []byte {
 	stacks := o.Stacks
 	o.Stacks = nil
-	s.occurrence = append(s.occurrence[:0], Marshal(o)...)
+	s.occurrence = appendMessage(s.occurrence[:0], o)
 	o.Stacks = stacks
 	for _, stack := range stacks {
 		s.occurrence = AppendField(s.occurrence, stacksField, s.encodeStack(stack))
@@ -71,7 +71,7 @@ func (s *scratch) encodeStack(stack *events.Stack) []byte {
 		s.stack = AppendField(s.stack, framesField, s.frame)
 	}
 	stack.Frames = nil
-	s.stack = append(s.stack, Marshal(stack)...)
+	s.stack = appendMessage(s.stack, stack)
 	stack.Frames = frames
 	return s.stack
 }
@@ -113,13 +113,14 @@ func decodeStack(data []byte) (*events.Stack, error) {
 }
 
 // MarshalCrashes encodes a CrashBatch.
-func MarshalCrashes(all []*events.Occurrence) (batch []byte) {
+func MarshalCrashes(all []*events.Occurrence) []byte {
 	s := scratchPool.Get().(*scratch)
 	defer scratchPool.Put(s)
+	s.field = s.field[:0]
 	for _, o := range all {
-		batch = AppendField(batch, OccurrenceField, s.encodeOccurrence(o))
+		s.field = AppendField(s.field, OccurrenceField, s.encodeOccurrence(o))
 	}
-	return batch
+	return bytes.Clone(s.field)
 }
 
 // UnmarshalCrashes decodes a CrashBatch.
@@ -136,4 +137,12 @@ func UnmarshalCrashes(batch []byte) ([]*events.Occurrence, error) {
 		}
 	}
 	return all, nil
+}
+
+// Unmarshal is proto.Unmarshal, and takes the faster way for an occurrence.
+func Unmarshal(data []byte, m proto.Message) error {
+	if o, ok := m.(*events.Occurrence); ok {
+		return UnmarshalOccurrence(data, o)
+	}
+	return proto.Unmarshal(data, m)
 }

@@ -59,6 +59,9 @@ func (f *Fold) trimLog(ctx context.Context) error {
 		if errors.Is(err, errRewrite) {
 			return err
 		}
+		cursor := f.committed.get()
+		t.isBusy = cursor != t.lastCursor
+		t.lastCursor = cursor
 		// What keeps text from being erased must not let the log fill.
 		if err = errors.Join(err, t.trim(ctx)); err != nil && ctx.Err() == nil {
 			if !errors.Is(err, bus.ErrOvertaken) {
@@ -71,6 +74,7 @@ func (f *Fold) trimLog(ctx context.Context) error {
 		// Likewise, and the next host tries again.
 		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTime)
 		defer cancel()
+		t.isBusy = false
 		_ = t.trim(leaving)
 	}
 	return nil
@@ -82,6 +86,9 @@ type trimmer struct {
 	saved *Checkpoint
 	// purged is the bytes of all entries up to the last purge.
 	purged uint64
+	// isBusy says that the fold has come beyond lastCursor since the round before. A checkpoint would soon be outdated.
+	isBusy     bool
+	lastCursor uint64
 }
 
 func (t *trimmer) trim(ctx context.Context) error {
@@ -130,7 +137,7 @@ func (t *trimmer) saveIfDue(ctx context.Context) error {
 func (t *trimmer) isDue(at position) bool {
 	least := uint64(minUnsaved)
 	logIsWhole := t.stream.CachedInfo().State.FirstSeq <= 1
-	if !t.Bus.Fleet {
+	if !t.Bus.Fleet && !t.isBusy {
 		least = minUnsavedEmbedded
 	}
 	switch {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/stackyard/stackyard/internal/wire"
 )
 
 // Reader reads records. After an error, which View or Update returns, a record reads as missing.
@@ -69,7 +71,7 @@ func (r *Reader) Get(key string, m proto.Message) bool {
 
 // Decode decodes a value that Scan gave.
 func (r *Reader) Decode(value []byte, m proto.Message) bool {
-	if err := proto.Unmarshal(value, m); err != nil {
+	if err := wire.Unmarshal(value, m); err != nil {
 		r.fail(fmt.Errorf("%w: a record cannot be decoded: %w", ErrDamaged, err))
 		return false
 	}
