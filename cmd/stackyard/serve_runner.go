@@ -100,6 +100,7 @@ With --snippets, it only executes the jobs that "stackyard snippet" submits.`,
 		if err != nil {
 			return err
 		}
+		agent.ExportMetrics()
 		status := &agent.Status{}
 		m.describe = status.Describe
 		return m.run(cmd, s, "runner", func(ctx context.Context) error {

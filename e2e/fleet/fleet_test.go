@@ -50,6 +50,9 @@ func TestAPersonUsesAFleet(t *testing.T) {
 	} {
 		_, text := d.Get("/metrics")
 		e2e.WantText(t, text, metrics...)
+		if strings.Contains(text, "stackyard_runner_") || d != symbolizer && strings.Contains(text, "stackyard_symbolizer_") {
+			t.Errorf("%s has another role's metrics:\n%s", d.Name, text)
+		}
 	}
 	c.WantNoDenials()
 

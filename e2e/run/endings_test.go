@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stackyard/stackyard/e2e"
 	"github.com/stackyard/stackyard/internal/testkit/testprog"
@@ -203,5 +204,26 @@ func TestProcOfAnotherNamespace(t *testing.T) {
 		if cmd.ProcessState.ExitCode() != status || !strings.Contains(string(text), "another PID namespace") {
 			t.Errorf("%s: exit %d\n%s", args, cmd.ProcessState.ExitCode(), text)
 		}
+	}
+}
+
+// A service manager or a CI job sends SIGTERM as soon as it sees that the program has gone.
+func TestACrashOutlastsATermThatFollowsIt(t *testing.T) {
+	t.Parallel()
+	y := e2e.NewYard(t)
+	const runs = 5
+	for range runs {
+		p := e2e.Start(t, y.Command("run", "--service", "bugs", "--", "sh", "-c", `echo "pid $$ ready"; exec "$0" null_read 0`,
+			e2e.Bugs(t, "g++", "-O0")))
+		p.AwaitOutput("ready")
+		program := "/proc/" + strings.Fields(p.Stdout.String())[1]
+		for _, err := os.Stat(program); err == nil; _, err = os.Stat(program) {
+			time.Sleep(100 * time.Microsecond)
+		}
+		_ = p.Process.Signal(syscall.SIGTERM) // it may have ended by itself
+		p.Wait()
+	}
+	if count := y.OnlyIssue().Count; count != runs {
+		t.Errorf("counted %d of %d", count, runs)
 	}
 }

@@ -36,14 +36,21 @@ type catalogue struct {
 
 	mu sync.Mutex
 	// db is nil while it cannot be opened.
-	db       *store.DB
-	failedAt time.Time
-	closed   bool
+	db *store.DB
+	// isReadOnly holds until the first write, which most commands never make.
+	isReadOnly bool
+	failedAt   time.Time
+	closed     bool
 }
 
 // openCatalogue fails only if another replica has the directory.
 func openCatalogue(dir string, log *slog.Logger) (*catalogue, error) {
 	c := &catalogue{dir: dir, log: log}
+	if db, err := store.OpenForReading(dir, catalogueFormat, log); err == nil {
+		c.db = db
+		c.isReadOnly = true
+		return c, nil
+	}
 	if err := c.open(); errors.Is(err, store.ErrInUse) {
 		return nil, err
 	}
@@ -81,7 +88,18 @@ func (c *catalogue) use(use func(*store.DB) error) {
 	}
 }
 
+// makeWritable closes a store that is open for reading, so that its next use opens it in full.
+func (c *catalogue) makeWritable() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isReadOnly {
+		c.closeDB()
+		c.failedAt = time.Time{}
+	}
+}
+
 func (c *catalogue) closeDB() {
+	c.isReadOnly = false
 	if !c.discardIfUnreadable(c.db.Close()) {
 		c.failedAt = time.Now()
 	}
@@ -108,6 +126,7 @@ func (c *catalogue) read(key string, record proto.Message) (isFound bool) {
 }
 
 func (c *catalogue) write(key string, record proto.Message) {
+	c.makeWritable()
 	c.use(func(db *store.DB) error {
 		if db.Size(modulePrefix) > maxCatalogue {
 			if err := errors.Join(db.Clear(), db.Compact(context.Background(), modulePrefix)); err != nil {

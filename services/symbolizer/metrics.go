@@ -1,16 +1,17 @@
 package symbolizer
 
 import (
+	"sync"
+
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 func counter(name, help string) prometheus.Counter {
-	return promauto.NewCounter(prometheus.CounterOpts{Name: "stackyard_symbolizer_" + name + "_total", Help: help})
+	return prometheus.NewCounter(prometheus.CounterOpts{Name: "stackyard_symbolizer_" + name + "_total", Help: help})
 }
 
 func gauge(name, help string) prometheus.Gauge {
-	return promauto.NewGauge(prometheus.GaugeOpts{Name: "stackyard_symbolizer_" + name, Help: help})
+	return prometheus.NewGauge(prometheus.GaugeOpts{Name: "stackyard_symbolizer_" + name, Help: help})
 }
 
 var (
@@ -24,3 +25,8 @@ var (
 	queueSeconds  = gauge("lag_seconds", "How long that one had waited.")
 	withoutLines  = gauge("modules_without_symbols", "Modules in use that have no files and lines.")
 )
+
+// exportMetrics waits for a symbolizer to run, as a process without one must not claim that its lag is 0.
+var exportMetrics = sync.OnceFunc(func() {
+	prometheus.MustRegister(symbolized, rejected, cacheHits, cacheMisses, evicted, queueMessages, queueSeconds, withoutLines)
+})

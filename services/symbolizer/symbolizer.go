@@ -55,6 +55,7 @@ func Host(ctx context.Context, pending bus.Pending, config Config) error {
 }
 
 func run(ctx context.Context, pending bus.Pending, config Config) error {
+	exportMetrics()
 	catalogue, err := openCatalogue(config.Dir, config.Log)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -119,12 +120,13 @@ func (b *Backend) serve(ctx context.Context, port int, job Job) error {
 	if err := b.prepareBus(); err != nil {
 		return err
 	}
-	server, err := b.listen(port, public, fail)
+	admitted := logins{ownerKey: public, hostPassword: rand.Text()}
+	server, err := b.listen(port, admitted, fail)
 	if err != nil {
 		return err
 	}
 	defer stopServer(server)
-	nc, err := nats.Connect("", nats.InProcessServer(server), nats.Nkey(public, key.Sign), nats.NoReconnect(), b.logErrors())
+	nc, err := nats.Connect("", nats.InProcessServer(server), nats.UserInfo(hostUser, admitted.hostPassword), nats.NoReconnect(), b.logErrors())
 	if err != nil {
 		return err
 	}
@@ -208,14 +210,14 @@ func (b *Backend) prepareBus() error {
 }
 
 // listen starts the server. Another program may take a port between the look at it and the start, and then the next is tried.
-func (b *Backend) listen(requested int, ownerKey string, fail func(error)) (*server.Server, error) {
+func (b *Backend) listen(requested int, admitted logins, fail func(error)) (*server.Server, error) {
 	const maxTries = 8
 	for try := 1; ; try++ {
 		port, err := b.choosePort(requested)
 		if err != nil {
 			return nil, err
 		}
-		s, err := startServer(b.path(busDir), port, ownerKey, b.Log, fail)
+		s, err := startServer(b.path(busDir), port, admitted, b.Log, fail)
 		// NATS tells the cause only in words.
 		if err == nil || try == maxTries || !strings.Contains(err.Error(), unix.EADDRINUSE.Error()) {
 			return s, err

@@ -27,14 +27,21 @@ const (
 	unlimitedStore = 1 << 50
 )
 
+// hostUser is the host's own connection, which needs no key: checking a signature would take a millisecond of each command.
+const hostUser = "host"
+
+// logins are the owner's public key, and the host's password, which never leaves its process.
+type logins struct{ ownerKey, hostPassword string }
+
 // startServer calls fail if the server can no longer write.
-func startServer(dir string, port int, ownerKey string, log *slog.Logger, fail func(error)) (*server.Server, error) {
+func startServer(dir string, port int, admitted logins, log *slog.Logger, fail func(error)) (*server.Server, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	s, err := server.NewServer(&server.Options{
 		Host: loopback, Port: port, NoSigs: true,
-		Nkeys:     []*server.NkeyUser{{Nkey: ownerKey}},
+		Nkeys:     []*server.NkeyUser{{Nkey: admitted.ownerKey}},
+		Users:     []*server.User{{Username: hostUser, Password: admitted.hostPassword}},
 		JetStream: true, StoreDir: dir, JetStreamMaxStore: unlimitedStore, DisableJetStreamBanner: true,
 		// An acknowledged event leaves its spool, so it must be on the disk.
 		SyncAlways: true,

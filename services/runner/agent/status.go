@@ -7,29 +7,33 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/stackyard/stackyard/internal/bus/monitor"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
 var (
-	capturedMetric = promauto.NewCounterVec(prometheus.CounterOpts{
+	capturedMetric = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "stackyard_runner_captured_total", Help: "What the runner has found, by source. One death may show in three.",
 	}, []string{"source"})
-	droppedMetric = promauto.NewCounterVec(prometheus.CounterOpts{
+	droppedMetric = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "stackyard_runner_dropped_total", Help: "What the runner had to drop, by reason.",
 	}, []string{"reason"})
-	spoolMetric      = promauto.NewGauge(prometheus.GaugeOpts{Name: "stackyard_runner_spool_bytes", Help: "What waits in the spool."})
-	containersMetric = promauto.NewGauge(prometheus.GaugeOpts{
+	spoolMetric      = prometheus.NewGauge(prometheus.GaugeOpts{Name: "stackyard_runner_spool_bytes", Help: "What waits in the spool."})
+	containersMetric = prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "stackyard_runner_containers",
 		Help: "The containers whose roots the node agent holds.",
 	})
-	noCoresMetric = promauto.NewGauge(prometheus.GaugeOpts{
+	noCoresMetric = prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "stackyard_runner_cannot_capture_cores",
 		Help: "1 if the node's cores do not reach its agent.",
 	})
 )
+
+// ExportMetrics is called once, by a process that is a runner.
+func ExportMetrics() {
+	prometheus.MustRegister(capturedMetric, droppedMetric, spoolMetric, containersMetric, noCoresMetric)
+}
 
 var sourceNames = map[events.Source]string{
 	events.Source_SOURCE_CORE: "core", events.Source_SOURCE_TEXT: "container_log", events.Source_SOURCE_KERNEL_LOG: "kernel_log",
