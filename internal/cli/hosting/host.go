@@ -126,7 +126,8 @@ func (b *Backend) serve(ctx context.Context, port int, job Job) error {
 		return err
 	}
 	defer stopServer(server)
-	nc, err := nats.Connect("", nats.InProcessServer(server), nats.UserInfo(hostUser, admitted.hostPassword), nats.NoReconnect(), b.logErrors())
+	login := nats.UserInfo(hostUser, admitted.hostPassword)
+	nc, err := nats.Connect("", nats.InProcessServer(server), login, nats.NoReconnect(), b.logErrors())
 	if err != nil {
 		return err
 	}
