@@ -85,7 +85,10 @@ func demangled(symbol string, options ...demangle.Option) string {
 		return symbol
 	}
 	name, isPLT := strings.CutSuffix(symbol, "@plt")
-	name = demangle.Filter(guardUnderscores(name), append(options, demangle.MaxLength(maxLengthPower))...)
+	name, err := demangle.ToString(itanium.Renumber(guardUnderscores(name)), append(options, demangle.MaxLength(maxLengthPower))...)
+	if err != nil {
+		return symbol
+	}
 	if isPLT {
 		name += "@plt"
 	}

@@ -2,8 +2,8 @@
 //
 // A complete demangler builds a tree, and takes longer than all else that
 // `symbolize` does with a C++ program. This one writes text as it parses, and
-// declines whatever would need more: expressions, special names, and generic
-// lambdas. The grammar is that of the Itanium C++ ABI, section 5.1.
+// declines whatever would need more: special names, and a few rare types and
+// expressions. The grammar is that of the Itanium C++ ABI, section 5.1.
 package itanium
 
 import "strings"
@@ -47,6 +47,10 @@ type substitution struct {
 	// again from source. That is 0 for other types, and -1 for such a prefix.
 	source int
 	params span
+	// isPrefix says that it was first seen as the start of a longer name, as a namespace is.
+	isPrefix bool
+	// surplus is the Demangler's when this was added.
+	surplus int
 }
 
 // Demangler reuses its memory between symbols. The zero value is ready.
@@ -64,6 +68,14 @@ type Demangler struct {
 	// replaying is above 0 while a type is parsed again, which adds no substitutions.
 	replaying, replays int
 	expansion
+	// These say what lies around the text that is being read.
+	inArguments, inConstraint, inLambda bool
+	// composed counts the bytes of the strings that expressions have made.
+	composed int
+
+	// surplus is how many more substitutions the library has counted so far.
+	surplus      int
+	renumberings []renumbering
 }
 
 // expansion is the state of a pack expansion.
@@ -103,6 +115,20 @@ func (d *Demangler) take(c byte) bool {
 	}
 	d.at++
 	return true
+}
+
+func (d *Demangler) takeCode(code string) bool {
+	if d.code() != code {
+		return false
+	}
+	d.at += len(code)
+	return true
+}
+
+func (d *Demangler) expect(c byte) {
+	if !d.take(c) {
+		d.fail()
+	}
 }
 
 // more reports whether a list that ends with E goes on.
@@ -185,6 +211,14 @@ func (d *Demangler) writeList(first int) {
 	}
 }
 
+// listed writes the nodes on the stack from first on, and takes them off it.
+func (d *Demangler) listed(first int) span {
+	start := d.mark()
+	d.writeList(first)
+	d.stack = d.stack[:first]
+	return d.since(start)
+}
+
 // keep moves the nodes on the stack from first on to where they last.
 func (d *Demangler) keep(first int) span {
 	start := len(d.parts)
@@ -193,8 +227,9 @@ func (d *Demangler) keep(first int) span {
 	return span{int32(start), int32(len(d.parts))}
 }
 
-func (d *Demangler) remember(n node, source int) {
+func (d *Demangler) remember(s substitution) {
 	if d.replaying == 0 {
-		d.substitutions = append(d.substitutions, substitution{n, source, d.params})
+		s.params, s.surplus = d.params, d.surplus
+		d.substitutions = append(d.substitutions, s)
 	}
 }

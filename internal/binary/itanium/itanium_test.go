@@ -21,6 +21,9 @@ func realSymbols(t testing.TB) []string {
 	listing := testprog.Run(t, "", "nm", append([]string{"-Dj", "--without-symbol-versions"}, libraries...)...) +
 		testprog.Run(t, "", "nm", "-j", strings.TrimSpace(testprog.Run(t, "", "g++", "-print-file-name=libstdc++.a")),
 			testprog.Compile(t, "g++", "programs/ledger.cc", "-pthread"), testprog.Compile(t, "clang++", "programs/ledger.cc", "-pthread"))
+	for _, standard := range []string{"-std=c++17", "-std=c++20"} {
+		listing += testprog.Run(t, "", "nm", "-j", testprog.Compile(t, "clang++", "programs/dependent.cc", "-c", standard))
+	}
 	var symbols []string
 	for symbol := range strings.FieldsSeq(listing) {
 		if strings.HasPrefix(symbol, "_Z") && !strings.HasPrefix(symbol, "_ZT") && !strings.Contains(symbol, ".") {
@@ -44,6 +47,9 @@ func TestAgreesWithLLVM(t *testing.T) {
 	for i, want := range strings.Split(string(out), "\n")[:len(symbols)] {
 		got, ok := d.Demangle(symbols[i])
 		if !ok {
+			if strings.Contains(symbols[i], "4shop") && want != symbols[i] && strings.Contains(symbols[i], "sr") {
+				t.Errorf("declined %s", symbols[i])
+			}
 			continue
 		}
 		taken++
@@ -55,7 +61,7 @@ func TestAgreesWithLLVM(t *testing.T) {
 		}
 	}
 	t.Logf("took %d of %d symbols, and %d differ", taken, len(symbols), differences)
-	if taken < len(symbols)*9/10 || taken < 1000 {
+	if taken < len(symbols)*99/100 || taken < 1000 {
 		t.Error("too many are declined")
 	}
 }
@@ -63,6 +69,7 @@ func TestAgreesWithLLVM(t *testing.T) {
 func FuzzDemangle(f *testing.F) {
 	for _, symbol := range []string{
 		"_ZN1A1fIJiRcEEEvDpOT_PFvS3_E", "_ZZ1fvENKUlM1AKFivEE0_clES1_", "_ZNSt6vectorIA3_iSaIS0_EED2Ev", "_Z1fB3tagILb1ELin3EEvv",
+		"_Z1fIiEN1AIXaasr1BIT_E1vntsrN1n1CIS1_EE1vEE1tEPS1_S7_", "_Z1fIJiETnPT_Li0EEDTclfp_spcvT__fp0_EEDpT_Qflaasr1AIS1_E1v",
 	} {
 		f.Add(symbol)
 	}
@@ -70,6 +77,7 @@ func FuzzDemangle(f *testing.F) {
 		if text, ok := new(Demangler).Demangle(symbol); ok && len(text) > 3*maxText {
 			t.Errorf("%d bytes", len(text))
 		}
+		Renumber(symbol)
 	})
 }
 

@@ -14,7 +14,8 @@ type functionName struct {
 
 func (d *Demangler) encoding() span {
 	outer := d.params
-	defer func() { d.params = outer }()
+	d.depth++
+	defer func() { d.params, d.depth = outer, d.depth-1 }()
 	d.params = span{}
 	var f functionName
 	name := d.name(&f)
@@ -26,6 +27,9 @@ func (d *Demangler) encoding() span {
 		result = d.typ()
 	}
 	first := d.parameters()
+	if d.take('Q') {
+		f.qualifiers += " requires " + d.constraint()
+	}
 	start := d.mark()
 	d.copy(result.left)
 	if result.left.start != result.left.end && result.right.start == result.right.end {
@@ -38,17 +42,22 @@ func (d *Demangler) encoding() span {
 	return d.since(start)
 }
 
-// parameters pushes types up to an E or the end, and returns where they begin on the stack.
+// parameters pushes types up to their end, and returns where they begin on the stack.
 func (d *Demangler) parameters() int {
 	first := len(d.stack)
 	if d.take('v') {
 		return first
 	}
-	for d.peek(0) != 0 && d.peek(0) != 'E' {
+	for !d.atEndOfParameters() {
 		parameter := d.typ()
 		d.stack = append(d.stack, parameter)
 	}
 	return first
+}
+
+func (d *Demangler) atEndOfParameters() bool {
+	c := d.peek(0)
+	return c == 0 || c == 'E' || c == 'Q' || (c == 'R' || c == 'O') && d.peek(1) == 'E'
 }
 
 func (d *Demangler) writeParameters(first int) {
@@ -78,25 +87,21 @@ func (d *Demangler) name(f *functionName) node {
 	}
 	n := d.unqualified(scope, f)
 	if d.peek(0) == 'I' {
-		d.remember(n, 0)
+		d.remember(substitution{node: n})
 		n = d.withArguments(n, f)
 	}
 	return n
 }
 
 func (d *Demangler) nestedName(f *functionName) node {
-	qualifiers := d.qualifiers()
-	if d.take('R') {
-		qualifiers += " &"
-	} else if d.take('O') {
-		qualifiers += " &&"
-	}
+	qualifiers := d.qualifiers() + d.referenceQualifier()
 	if f != nil {
 		f.qualifiers = qualifiers
 	}
 	var n node
 	for packUses, first := d.packUses, true; d.more(); first = false {
-		switch c := d.peek(0); {
+		c := d.peek(0)
+		switch {
 		case first && c == 'S' && d.peek(1) == 't':
 			d.at += 2
 			n.left = d.literal("std")
@@ -108,12 +113,15 @@ func (d *Demangler) nestedName(f *functionName) node {
 			n = d.templateParam()
 		case !first && c == 'I':
 			n = d.withArguments(n, f)
+		case first && c == 'D':
+			n = d.decltype()
 		default:
 			n = d.unqualified(n, f)
 		}
+		d.take('M') // what follows lies in this member's initializer
 		// The whole name is for the caller to remember.
 		if d.peek(0) != 'E' {
-			d.remember(n, -min(1, d.packUses-packUses))
+			d.remember(substitution{node: n, source: -min(1, d.packUses-packUses), isPrefix: c != 'T' && c != 'D'})
 		}
 	}
 	if n.right.start != n.right.end {
@@ -128,6 +136,7 @@ func (d *Demangler) localName(f *functionName) node {
 		return d.fail()
 	}
 	outer := d.params
+	d.params = span{}
 	entity := d.name(f)
 	d.params = outer
 	if d.peek(0) == '_' && isDigit(d.peek(1)) {
@@ -157,14 +166,11 @@ func (d *Demangler) unqualified(scope node, f *functionName) node {
 	d.take('L') // internal linkage
 	lambda := -1
 	if d.peek(0) == 'U' && d.peek(1) == 'l' {
-		// In a lambda's signature, T_ would mean "auto".
-		outer := d.params
-		d.at, d.params = d.at+2, span{}
-		lambda = d.parameters()
-		if !d.take('E') {
-			return d.fail()
-		}
-		d.params = outer
+		lambda = d.lambdaParameters()
+	}
+	converted := ""
+	if lambda < 0 && d.takeCode("cv") {
+		converted = d.typeText()
 	}
 	start := d.mark()
 	if scope.left.start != scope.left.end {
@@ -173,7 +179,7 @@ func (d *Demangler) unqualified(scope node, f *functionName) node {
 	}
 	var n node
 	c, next := d.peek(0), d.peek(1)
-	structor := lambda < 0 && (c == 'C' || c == 'D') && isDigit(next) && scope.base.start != scope.base.end
+	structor := lambda < 0 && converted == "" && (c == 'C' || c == 'D') && isDigit(next) && scope.base.start != scope.base.end
 	switch {
 	case lambda >= 0:
 		d.write("'lambda" + d.digits() + "'")
@@ -181,6 +187,11 @@ func (d *Demangler) unqualified(scope node, f *functionName) node {
 		if !d.take('_') {
 			return d.fail()
 		}
+	case converted != "":
+		d.write("operator " + converted)
+	case d.takeCode("Ut"):
+		d.write("'unnamed" + d.digits() + "'")
+		d.expect('_')
 	case isDigit(c):
 		n.base = d.literal(d.identifier())
 	case structor:
@@ -190,99 +201,25 @@ func (d *Demangler) unqualified(scope node, f *functionName) node {
 		}
 		d.copy(scope.base)
 	default:
-		operator, ok := operators[string([]byte{c, next})]
-		if !ok {
-			return d.fail()
-		}
-		d.at += 2
-		d.write("operator")
-		d.write(operator)
+		d.write(d.operatorName())
 	}
 	for d.take('B') {
 		d.write("[abi:" + d.identifier() + "]")
 		n.base = span{}
 	}
 	if f != nil {
-		f.isTemplate, f.returnsNothing = false, structor
+		f.isTemplate, f.returnsNothing = false, structor || converted != ""
 	}
 	n.left = d.since(start)
 	return n
 }
 
-var operators = map[string]string{
-	"nw": " new", "na": " new[]", "dl": " delete", "da": " delete[]", "ps": "+", "ng": "-", "ad": "&", "de": "*", "co": "~",
-	"pl": "+", "mi": "-", "ml": "*", "dv": "/", "rm": "%", "an": "&", "or": "|", "eo": "^", "aS": "=", "pL": "+=", "mI": "-=",
-	"mL": "*=", "dV": "/=", "rM": "%=", "aN": "&=", "oR": "|=", "eO": "^=", "ls": "<<", "rs": ">>", "lS": "<<=", "rS": ">>=",
-	"eq": "==", "ne": "!=", "lt": "<", "gt": ">", "le": "<=", "ge": ">=", "ss": "<=>", "nt": "!", "aa": "&&", "oo": "||",
-	"pp": "++", "mm": "--", "cm": ",", "pm": "->*", "pt": "->", "cl": "()", "ix": "[]",
-}
-
-// withArguments reads a template's arguments. Those in a function's name are what T_ then refers to.
-func (d *Demangler) withArguments(template node, f *functionName) node {
-	d.at++
-	if f != nil {
-		d.params, f.isTemplate = span{}, true
-	}
-	first := d.arguments()
-	start := d.extend(template.left)
-	d.write("<")
-	d.writeList(first)
-	d.write(">")
-	if f != nil {
-		d.params = d.keep(first)
-	}
-	d.stack = d.stack[:first]
-	return node{left: d.since(start), base: template.base}
-}
-
-func (d *Demangler) arguments() (first int) {
-	d.depth++
-	if d.depth > maxDepth {
-		d.fail()
-	}
-	for first = len(d.stack); d.more(); {
-		var argument node
-		switch {
-		case d.take('J'):
-			elements := d.arguments()
-			start := d.mark()
-			d.writeList(elements)
-			argument = node{left: d.since(start), shape: pack, parts: d.keep(elements)}
-		case d.take('L'):
-			argument.left = d.constant()
-		default:
-			argument = d.typ()
-		}
-		d.stack = append(d.stack, argument)
-	}
-	d.depth--
+func (d *Demangler) lambdaParameters() (first int) {
+	d.at += len("Ul")
+	outer := d.inLambda
+	d.inLambda = true
+	first = d.parameters()
+	d.inLambda = outer
+	d.expect('E')
 	return first
-}
-
-var integerSuffixes = map[byte]string{'i': "", 'j': "u", 'l': "l", 'm': "ul", 'x': "ll", 'y': "ull"}
-
-// constant reads an integer, a bool or an enumerator.
-func (d *Demangler) constant() span {
-	code := d.peek(0)
-	kind := d.typ()
-	start := d.mark()
-	suffix, isInteger := integerSuffixes[code]
-	if !isInteger && code != 'b' {
-		d.write("(")
-		d.copy(kind.left)
-		d.write(")")
-	}
-	if d.take('n') {
-		d.write("-")
-	}
-	switch value := d.digits(); {
-	case value == "" || !d.take('E') || strings.IndexByte("defgDPA", code) >= 0:
-		d.fail()
-	case code == 'b':
-		d.write(strconv.FormatBool(value != "0"))
-	default:
-		d.write(value)
-		d.write(suffix)
-	}
-	return d.since(start)
 }

@@ -25,6 +25,16 @@ func (d *Demangler) qualifiers() string {
 	return ""
 }
 
+func (d *Demangler) referenceQualifier() string {
+	switch {
+	case d.take('R'):
+		return " &"
+	case d.take('O'):
+		return " &&"
+	}
+	return ""
+}
+
 func (d *Demangler) typ() node {
 	c, next := d.peek(0), d.peek(1)
 	if name := builtins[c]; name != "" {
@@ -46,7 +56,7 @@ func (d *Demangler) typ() node {
 		source = 0
 	}
 	if isNew {
-		d.remember(n, source)
+		d.remember(substitution{node: n, source: source})
 	}
 	return n
 }
@@ -54,9 +64,9 @@ func (d *Demangler) typ() node {
 // compoundType's isNew is false for a mere substitution.
 func (d *Demangler) compoundType(c, next byte) (n node, isNew bool) {
 	switch {
-	case c == 'V' || c == 'K' || c == 'F':
+	case c == 'V' || c == 'K' || c == 'F' || c == 'D' && next == 'o':
 		qualifiers := d.qualifiers()
-		if d.take('F') {
+		if d.peek(0) == 'F' || d.code() == "Do" {
 			return d.functionType(qualifiers), true
 		}
 		if n = d.typ(); n.shape == lvalueReference || n.shape == rvalueReference {
@@ -77,13 +87,17 @@ func (d *Demangler) compoundType(c, next byte) (n node, isNew bool) {
 		return d.memberPointer(), true
 	case c == 'D' && next == 'p':
 		d.at += 2
-		return d.packExpansion(), true
+		return d.packExpansion(d.typ), true
+	case c == 'D' && (next == 't' || next == 'T'):
+		return d.decltype(), true
 	case c == 'T':
+		packUses := d.packUses
 		n = d.templateParam()
-		if d.peek(0) == 'I' {
-			return d.fail(), false
+		if d.peek(0) != 'I' {
+			return n, true
 		}
-		return n, true
+		d.remember(substitution{node: n, source: -min(1, d.packUses-packUses)})
+		return d.withArguments(n, nil), true
 	case c == 'S' && next != 't':
 		n = d.substitution()
 		if d.peek(0) != 'I' {
@@ -94,6 +108,15 @@ func (d *Demangler) compoundType(c, next byte) (n node, isNew bool) {
 		return d.name(nil), true
 	}
 	return d.fail(), false
+}
+
+func (d *Demangler) decltype() node {
+	if !d.takeCode("Dt") && !d.takeCode("DT") {
+		return d.fail()
+	}
+	text := "decltype" + d.bracketed(d.anyExpression)
+	d.expect('E')
+	return node{left: d.literal(text)}
 }
 
 // declare adds "*", "&" or "&&" to a type.
@@ -132,8 +155,14 @@ func (d *Demangler) reference(n node, kind shape) node {
 }
 
 func (d *Demangler) functionType(qualifiers string) node {
+	isNoexcept := d.takeCode("Do")
+	d.expect('F')
 	result := d.typ()
 	first := d.parameters()
+	qualifiers += d.referenceQualifier()
+	if isNoexcept {
+		qualifiers += " noexcept"
+	}
 	if !d.take('E') {
 		return d.fail()
 	}
@@ -149,6 +178,9 @@ func (d *Demangler) functionType(qualifiers string) node {
 
 func (d *Demangler) arrayType() node {
 	length := d.digits()
+	if length == "" && d.peek(0) != '_' {
+		length = d.anyExpression()
+	}
 	if !d.take('_') {
 		return d.fail()
 	}
@@ -178,6 +210,7 @@ func (d *Demangler) memberPointer() node {
 }
 
 func (d *Demangler) substitution() node {
+	at := d.at
 	d.at++
 	if code := d.peek(0); abbreviations[code] != "" {
 		d.at++
@@ -192,25 +225,28 @@ func (d *Demangler) substitution() node {
 	if i >= len(d.substitutions) || d.substitutions[i].source < 0 {
 		return d.fail()
 	}
+	if surplus := d.substitutions[i].surplus; surplus != 0 && d.replaying == 0 {
+		d.renumberings = append(d.renumberings, renumbering{at, d.at, i + surplus})
+	}
 	if source := d.substitutions[i].source; source > 0 {
 		// Its T_ must mean what it did then.
 		if d.substitutions[i].params != d.params {
 			return d.fail()
 		}
-		return d.replay(source)
+		return d.replay(source, d.typ)
 	}
 	return d.substitutions[i].node
 }
 
-// replay parses an earlier type again.
-func (d *Demangler) replay(source int) node {
+// replay parses an earlier type or expression again.
+func (d *Demangler) replay(source int, parse func() node) node {
 	d.replays++
 	if d.failed || d.replays > maxReplays {
 		return d.fail()
 	}
 	resume := d.at
 	d.at, d.replaying = source, d.replaying+1
-	n := d.typ()
+	n := parse()
 	d.replaying--
 	if !d.failed {
 		d.at = resume
@@ -219,9 +255,20 @@ func (d *Demangler) replay(source int) node {
 }
 
 func (d *Demangler) templateParam() node {
+	start := d.at
 	d.at++
+	if d.inConstraint && d.take('L') {
+		d.index(10) // which enclosing template it belongs to
+	}
 	params, i := d.parts[d.params.start:d.params.end], d.index(10)
-	if i >= len(params) {
+	switch {
+	case d.failed:
+		return node{}
+	case d.inConstraint:
+		return node{left: d.literal(d.symbol[start : d.at-1])}
+	case d.inLambda && len(params) == 0:
+		return node{left: d.literal("auto")}
+	case i >= len(params):
 		return d.fail()
 	}
 	if params[i].shape != pack {
@@ -238,24 +285,24 @@ func (d *Demangler) templateParam() node {
 	return elements[d.element]
 }
 
-// packExpansion lists a type once for each element of the pack that it mentions.
-func (d *Demangler) packExpansion() node {
+// packExpansion lists a type or an expression once for each element of the pack that it mentions.
+func (d *Demangler) packExpansion(parse func() node) node {
 	outer := d.expansion
 	source := d.at
 	first := len(d.stack)
 	d.expansion = expansion{expanding: true, size: -1}
-	for n := d.typ(); d.element < d.size; n = d.replay(source) {
+	n := parse()
+	for ; d.element < d.size; n = d.replay(source, parse) {
 		d.stack = append(d.stack, n)
 		d.element++
 		if d.element == d.size {
 			break
 		}
 	}
+	// A function's parameter pack has no elements in the symbol.
 	if d.size < 0 {
-		return d.fail()
+		d.stack = append(d.stack, node{left: d.literal(d.spell(n) + "...")})
 	}
-	start := d.mark()
-	d.writeList(first)
-	d.expansion, d.stack = outer, d.stack[:first]
-	return node{left: d.since(start)}
+	d.expansion = outer
+	return node{left: d.listed(first)}
 }
