@@ -10,12 +10,12 @@ import (
 	"io"
 	"strings"
 
-	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/binary/bytesio"
+	"github.com/stackyard/stackyard/internal/binary/inflate"
 	"github.com/stackyard/stackyard/internal/fileio/mmap"
 )
 
@@ -167,7 +167,7 @@ func (f *File) Data(s *Section) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", s.Name, err)
 	}
 	f.owned = append(f.owned, data)
-	n, err := inflate(method, stream, data)
+	n, err := decompress(method, stream, data)
 	if f.inflated == nil {
 		f.inflated = map[*Section][]byte{}
 	}
@@ -180,14 +180,10 @@ func (f *File) Data(s *Section) ([]byte, error) {
 	return data, nil
 }
 
-func inflate(method elf.CompressionType, stream, into []byte) (int, error) {
+func decompress(method elf.CompressionType, stream, into []byte) (int, error) {
 	switch method {
 	case elf.COMPRESS_ZLIB:
-		r, err := zlib.NewReader(bytes.NewReader(stream))
-		if err != nil {
-			return 0, err
-		}
-		return readToChecksum(r, into)
+		return inflate.Zlib(into, stream)
 	case elf.COMPRESS_ZSTD:
 		r, err := zstd.NewReader(bytes.NewReader(stream), zstd.WithDecoderConcurrency(1),
 			zstd.WithDecoderMaxWindow(max(uint64(len(into)), 128<<20)))
