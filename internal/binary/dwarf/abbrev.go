@@ -27,12 +27,13 @@ type skipStep struct {
 type abbrev struct {
 	tag         Tag
 	hasChildren bool
+	role        role
+	// An entry is skipped by its steps, and then tail bytes.
+	tail  uint32
+	steps []skipStep
 	// kept has a bit for each Attr among specs.
 	kept  uint64
 	specs []attrSpec
-	// An entry is skipped by its steps, and then tail bytes.
-	steps []skipStep
-	tail  uint32
 }
 
 type abbrevTable struct {
@@ -78,7 +79,7 @@ func (t *abbrevTable) parseNext(enc encoding) bool {
 		if name == 0 && f == 0 {
 			break
 		}
-		spec := attrSpec{attr: attrByCode[name], form: f, size: enc.size(f)}
+		spec := attrSpec{attr: attrOf(name), form: f, size: enc.size(f)}
 		if f == formImplicitConst {
 			spec.constant = r.SLEB()
 		}
@@ -94,6 +95,7 @@ func (t *abbrevTable) parseNext(enc encoding) bool {
 		}
 	}
 	a.specs, a.steps = t.specs[firstSpec:], t.steps[firstStep:]
+	a.role = a.findRole()
 	if code == uint64(len(t.dense))+1 {
 		t.dense = append(t.dense, a)
 	} else {

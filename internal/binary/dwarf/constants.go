@@ -92,7 +92,14 @@ const (
 	attrCount
 )
 
-var attrByCode = map[uint64]Attr{
+func attrOf(code uint64) Attr {
+	if code >= uint64(len(attrByCode)) {
+		return attrOther
+	}
+	return attrByCode[code]
+}
+
+var attrByCode = [...]Attr{
 	0x02: AttrLocation, 0x03: AttrName, 0x10: attrStmtList, 0x11: AttrLowPC, 0x12: AttrHighPC,
 	0x13: attrLanguage, 0x1b: attrCompDir, 0x31: AttrAbstractOrigin, 0x3a: AttrDeclFile, 0x3b: AttrDeclLine,
 	0x47: AttrSpecification, 0x55: AttrRanges, 0x57: AttrCallColumn, 0x58: AttrCallFile, 0x59: AttrCallLine,

@@ -8,7 +8,7 @@
 //
 // Nothing here is safe for concurrent use.
 //
-// Start with Open, and then Cursor and LineTable.
+// Start with Open, and then Outline, Cursor and LineTable.
 package dwarf
 
 import (
@@ -83,6 +83,8 @@ type Data struct {
 	// budget bounds the work that shared tables can multiply: abbreviations,
 	// range lists and line programs that many entries or units point to.
 	budget int
+	// spareNodes is the memory of a released outline, for the next one.
+	spareNodes []Node
 }
 
 // workPerByte is several times what real files use of Data.budget.

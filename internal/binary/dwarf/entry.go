@@ -1,8 +1,6 @@
 package dwarf
 
 import (
-	"fmt"
-
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/binary/bytesio"
 )
@@ -133,26 +131,16 @@ type Cursor struct {
 	unread bool
 }
 
-// Entries returns a Cursor before the unit's root entry.
-func (u *Unit) Entries() Cursor {
-	u.open()
-	return u.cursorAt(u.root)
-}
-
 func (u *Unit) cursorAt(offset InfoOffset) Cursor {
 	return Cursor{unit: u, r: bytesio.At(u.data.info[:u.end], uint64(offset))}
 }
 
-// Next moves to the next entry. If there is none, Err says whether that is damage.
+// Next moves to the next entry. It stops at damage.
 func (c *Cursor) Next() bool {
 	r := &c.r
 	if a := c.current; a != nil {
 		if c.unread {
-			for _, step := range a.steps {
-				r.Skip(uint64(step.fixed))
-				c.unit.read(r, step.form)
-			}
-			r.Skip(uint64(a.tail))
+			r.Skip(uint64(c.unit.skipSteps(a, r.Data, r.Pos)-r.Pos) + uint64(a.tail))
 		}
 		if a.hasChildren {
 			c.Depth++
@@ -174,17 +162,6 @@ func (c *Cursor) Next() bool {
 		return true
 	}
 	return false
-}
-
-// Err returns why Next stopped before the unit's end, or nil.
-func (c *Cursor) Err() error {
-	switch {
-	case c.unit.data.budget < 0:
-		return errTooMuchWork
-	case c.r.Failed:
-		return fmt.Errorf("entry at %#x is %w", c.Offset, errMalformed)
-	}
-	return nil
 }
 
 // Has reports, without decoding it, whether the current entry has an attribute.

@@ -2,13 +2,6 @@ package dwarf
 
 import "sort"
 
-// scope is an entry that lends its name to those inside it.
-type scope struct {
-	start, end InfoOffset
-	parent     int32
-	depth      int32
-}
-
 // DW_LANG_* of the languages whose names have no scopes.
 var flatLanguages = map[Language]bool{
 	0x01: true, 0x02: true, 0x0c: true, 0x1d: true, 0x2c: true, // C89, C, C99, C11, C17
@@ -26,35 +19,13 @@ func (r Ref) Parent() (Ref, bool) {
 	if !u.language.HasScopes() {
 		return Ref{}, false
 	}
-	if u.scopes == nil {
-		u.findScopes()
+	nodes, _ := u.Outline() // indexing reports damage
+	i := int32(sort.Search(len(nodes), func(i int) bool { return nodes[i].Start >= r.Offset })) - 1
+	for i != noNode && (nodes[i].End <= r.Offset || nodes[i].role&isScope == 0) {
+		i = nodes[i].parent
 	}
-	i := int32(sort.Search(len(u.scopes), func(i int) bool { return u.scopes[i].start >= r.Offset })) - 1
-	for i >= 0 && u.scopes[i].end <= r.Offset {
-		i = u.scopes[i].parent
-	}
-	if i < 0 {
+	if i == noNode {
 		return Ref{}, false
 	}
-	return Ref{u, u.scopes[i].start}, true
-}
-
-func (u *Unit) findScopes() {
-	u.scopes = []scope{}
-	if !u.data.spend(int(u.end - u.root)) {
-		return
-	}
-	open := int32(-1)
-	for c := u.Entries(); c.Next(); {
-		for open >= 0 && u.scopes[open].depth >= int32(c.Depth) {
-			u.scopes[open].end, open = c.Offset, u.scopes[open].parent
-		}
-		switch c.Tag {
-		case TagNamespace, TagClassType, TagStructureType, TagUnionType, TagSubprogram:
-			if c.current.hasChildren {
-				u.scopes = append(u.scopes, scope{start: c.Offset, end: u.end, parent: open, depth: int32(c.Depth)})
-				open = int32(len(u.scopes) - 1)
-			}
-		}
-	}
+	return Ref{u, nodes[i].Start}, true
 }

@@ -63,7 +63,7 @@ func mentions(section []byte, a Attr) bool {
 		r.ULEB() // tag
 		r.U8()   // children
 		for name, f := r.ULEB(), form(r.ULEB()); name != 0; name, f = r.ULEB(), form(r.ULEB()) {
-			if attrByCode[name] == a {
+			if attrOf(name) == a {
 				return true
 			}
 			if f == formImplicitConst {

@@ -44,7 +44,7 @@ type Unit struct {
 	// Made when needed, and dropped by Release.
 	abbrevs *abbrevTable
 	lines   *lineHeader
-	scopes  []scope
+	outline *outline
 }
 
 func (d *Data) readUnit(r *bytesio.Reader) (*Unit, error) {
@@ -139,7 +139,12 @@ func (u *Unit) Discarded() bool {
 }
 
 // Release frees what was parsed for the unit. It is parsed again if it is needed.
-func (u *Unit) Release() { u.abbrevs, u.lines, u.scopes = nil, nil, nil }
+func (u *Unit) Release() {
+	if u.outline != nil && cap(u.outline.nodes) > cap(u.data.spareNodes) {
+		u.data.spareNodes = u.outline.nodes[:0]
+	}
+	u.abbrevs, u.lines, u.outline = nil, nil, nil
+}
 
 // linked returns the unit that the linker saw: u, or its skeleton.
 func (u *Unit) linked() *Unit {

@@ -8,7 +8,6 @@
 package debuginfo
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 
@@ -31,8 +30,7 @@ type Module struct {
 	// binary is nil if only the debug file is at hand.
 	binary *elffile.File
 	frames *cfi.Table
-	data   *dwarf.Data
-	splits map[dwarf.SplitID]*dwarf.SplitFile
+	data   *dwarf.Program
 	// splitUnits holds the split unit of each skeleton that has been needed.
 	splitUnits map[*dwarf.Unit]*dwarf.Unit
 	// definitions holds where classes are defined, by their own names. It is nil until one is missed.
@@ -46,18 +44,8 @@ func Open(s symindex.Sources) *Module {
 	if s.Debug == nil || !s.Debug.Has(".debug_info") {
 		return nil
 	}
-	m := &Module{binary: s.Binary, splits: map[dwarf.SplitID]*dwarf.SplitFile{}, splitUnits: map[*dwarf.Unit]*dwarf.Unit{}}
-	var alt *dwarf.Data
-	if s.Alt != nil {
-		alt, _ = dwarf.Open(s.Alt, nil)
-	}
-	m.data, _ = dwarf.Open(s.Debug, alt)
-	for _, f := range s.Splits {
-		split, _ := dwarf.OpenSplit(f)
-		for _, id := range split.IDs() {
-			m.splits[id] = split
-		}
-	}
+	m := &Module{binary: s.Binary, splitUnits: map[*dwarf.Unit]*dwarf.Unit{}}
+	m.data, _ = dwarf.OpenProgram(s.Debug, s.Alt, s.Splits)
 	if s.Binary != nil {
 		m.frames = cfi.New(s.Binary)
 		m.frames.AddDebugFrame(s.Debug)
@@ -67,12 +55,11 @@ func Open(s symindex.Sources) *Module {
 
 // entriesOf returns the unit that has a unit's entries, which for a skeleton is another.
 func (m *Module) entriesOf(u *dwarf.Unit) *dwarf.Unit {
-	skeleton, isSkeleton := u.Skeleton()
-	if !isSkeleton || m.splits[skeleton.ID] == nil {
+	if _, isSkeleton := u.Skeleton(); !isSkeleton {
 		return u
 	}
 	if m.splitUnits[u] == nil {
-		m.splitUnits[u] = cmp.Or(m.splits[skeleton.ID].Unit(u), u)
+		m.splitUnits[u] = m.data.EntriesOf(u)
 	}
 	return m.splitUnits[u]
 }

@@ -31,7 +31,7 @@ type dwarfBuilder struct {
 
 // openScope is a function or inlined call whose children are being read.
 type openScope struct {
-	depth int
+	end dwarf.InfoOffset
 	// scope is 0 if the code is discarded or claimed, and so are the calls inlined into it.
 	scope      scopeRef
 	isFunction bool
@@ -45,85 +45,72 @@ type interval struct {
 }
 
 func (b *builder) addDWARF(s Sources) {
-	var alt *dwarf.Data
-	var err error
-	if s.Alt != nil {
-		alt, err = dwarf.Open(s.Alt, nil)
-		b.check("dwz file", err)
-	} else if path, id := s.Debug.AltLink(); id != "" {
+	if path, id := s.Debug.AltLink(); id != "" && s.Alt == nil {
 		b.problem("some names are missing: they are in the dwz file %s (%s)", path, id)
 	}
-	data, err := dwarf.Open(s.Debug, alt)
-	b.check("DWARF", err)
-	splits := map[dwarf.SplitID]*dwarf.SplitFile{}
-	for _, f := range s.Splits {
-		split, err := dwarf.OpenSplit(f)
-		b.check("split DWARF", err)
-		for _, id := range split.IDs() {
-			splits[id] = split
-		}
+	data, problems := dwarf.OpenProgram(s.Debug, s.Alt, s.Splits)
+	for _, problem := range problems {
+		b.problem("%v", problem)
 	}
 	d := dwarfBuilder{builder: b, describer: newDescriber(b), claimed: map[dwarf.Range]bool{}}
 	for _, u := range data.Units {
 		if u.HoldsTypes() || u.Discarded() {
 			continue
 		}
-		entries := u
-		if skeleton, ok := u.Skeleton(); ok {
-			if split := splits[skeleton.ID]; split != nil {
-				entries = cmp.Or(split.Unit(u), u)
-			}
-			if entries == u {
-				b.problem("inlined calls are missing: they are in %s", skeleton.Path)
-			}
+		entries := data.EntriesOf(u)
+		if skeleton, ok := u.Skeleton(); ok && entries == u {
+			b.problem("inlined calls are missing: they are in %s", skeleton.Path)
 		}
 		d.addUnit(u, entries)
 	}
 }
 
-func (b *builder) check(part string, err error) {
+func (b *builder) check(err error) {
 	if err != nil {
-		b.problem("%s: %v", part, err)
+		b.problem("DWARF: %v", err)
 	}
 }
 
 // addUnit takes lines from u, and functions from entries, which is u or its split unit.
 func (d *dwarfBuilder) addUnit(u, entries *dwarf.Unit) {
 	d.begin(entries)
-	d.check("DWARF", d.lines.read(u, d.executable))
+	d.check(d.lines.read(u, d.executable))
 	d.described = d.described[:0]
-	c := entries.Entries()
-	for c.Next() {
-		d.closeScopes(c.Depth)
-		switch c.Tag {
+	nodes, err := entries.Outline()
+	d.check(err)
+	for i := range nodes {
+		n := &nodes[i]
+		// A function without code matters only inside one with code, which must not take the calls that are inlined into it.
+		if !n.IsPlaced() && len(d.open) == 0 {
+			continue
+		}
+		d.closeScopes(n.Start)
+		switch n.Tag {
 		case dwarf.TagSubprogram:
-			d.openFunction(&c)
+			d.openFunction(n)
 		case dwarf.TagInlinedSubroutine:
-			d.openInlinedCall(&c)
+			d.openInlinedCall(n)
 		case dwarf.TagVariable:
-			d.addVariable(&c)
-		case dwarf.TagFormalParameter:
-			d.noteParameter(c.Depth)
+			d.addVariable(n)
 		}
 	}
-	d.closeScopes(math.MinInt)
-	d.check("DWARF", c.Err())
+	d.closeScopes(math.MaxUint64)
 	d.addLooseLines()
 	d.end()
 	u.Release()
 }
 
-func (d *dwarfBuilder) functionRanges(c *dwarf.Cursor) []dwarf.Range {
-	if len(d.open) == maxScopeDepth || !c.Has(dwarf.AttrLowPC) && !c.Has(dwarf.AttrRanges) || !c.Read(&d.entry) {
+func (d *dwarfBuilder) functionRanges(n *dwarf.Node) []dwarf.Range {
+	if len(d.open) == maxScopeDepth || !n.IsPlaced() || !d.unit.Read(n.Start, &d.entry) {
 		return nil
 	}
 	d.ranges = d.entry.AppendRanges(d.ranges[:0])
 	return d.ranges
 }
 
-func (d *dwarfBuilder) openFunction(c *dwarf.Cursor) {
-	opened := openScope{depth: c.Depth, isFunction: true, first: len(d.intervals)}
-	for _, r := range d.functionRanges(c) {
+func (d *dwarfBuilder) openFunction(n *dwarf.Node) {
+	opened := openScope{end: n.End, isFunction: true, first: len(d.intervals)}
+	for _, r := range d.functionRanges(n) {
 		if !d.isLive(r) {
 			continue
 		}
@@ -132,7 +119,7 @@ func (d *dwarfBuilder) openFunction(c *dwarf.Cursor) {
 			continue
 		}
 		if opened.scope == 0 {
-			opened.scope = d.addScope(scope{function: d.describe(&d.entry)})
+			opened.scope = d.addScope(scope{function: d.functionOf(n)})
 		}
 		d.claimed[r] = true
 		d.intervals = append(d.intervals, interval{r, opened.scope})
@@ -143,34 +130,37 @@ func (d *dwarfBuilder) openFunction(c *dwarf.Cursor) {
 	}
 }
 
-func (d *dwarfBuilder) openInlinedCall(c *dwarf.Cursor) {
+func (d *dwarfBuilder) openInlinedCall(n *dwarf.Node) {
 	if len(d.open) == 0 || d.open[len(d.open)-1].scope == 0 {
 		return
 	}
 	e := &d.entry
-	if len(d.open) == maxScopeDepth || !c.Read(e) {
+	if len(d.open) == maxScopeDepth || !d.unit.Read(n.Start, e) {
 		return
 	}
 	call := position{
 		file: d.path(e.Unit, dwarf.FileNumber(e.Uint(dwarf.AttrCallFile))), line: uint32(e.Uint(dwarf.AttrCallLine)),
 		column: uint16(e.Uint(dwarf.AttrCallColumn)), discriminator: uint16(e.Uint(dwarf.AttrDiscriminator)),
 	}
-	ref := d.addScope(scope{function: d.describe(e), parent: d.open[len(d.open)-1].scope, call: call})
+	ref := d.addScope(scope{function: d.functionOf(n), parent: d.open[len(d.open)-1].scope, call: call})
 	d.ranges = e.AppendRanges(d.ranges[:0])
 	for _, r := range d.ranges {
 		d.intervals = append(d.intervals, interval{r, ref})
 	}
-	d.open = append(d.open, openScope{depth: c.Depth, scope: ref})
+	d.open = append(d.open, openScope{end: n.End, scope: ref})
 }
 
-func (d *dwarfBuilder) noteParameter(depth int) {
-	if n := len(d.open); n > 0 && d.open[n-1].scope != 0 && d.open[n-1].depth == depth-1 {
-		d.functions[d.scopes[d.open[n-1].scope].function].traits |= hasParameters
+// functionOf describes the node whose entry has just been read.
+func (d *dwarfBuilder) functionOf(n *dwarf.Node) functionRef {
+	ref := d.describe(&d.entry)
+	if n.HasParameters {
+		d.functions[ref].traits |= hasParameters
 	}
+	return ref
 }
 
-func (d *dwarfBuilder) addVariable(c *dwarf.Cursor) {
-	if !c.Has(dwarf.AttrLocation) || !c.Read(&d.entry) {
+func (d *dwarfBuilder) addVariable(n *dwarf.Node) {
+	if !d.unit.Read(n.Start, &d.entry) {
 		return
 	}
 	if start, ok := d.entry.StaticAddress(); ok && start != 0 {
@@ -179,9 +169,9 @@ func (d *dwarfBuilder) addVariable(c *dwarf.Cursor) {
 	}
 }
 
-// closeScopes ends the scopes that are not above depth.
-func (d *dwarfBuilder) closeScopes(depth int) {
-	for last := len(d.open) - 1; last >= 0 && d.open[last].depth >= depth; last-- {
+// closeScopes ends the scopes that do not reach an offset.
+func (d *dwarfBuilder) closeScopes(at dwarf.InfoOffset) {
+	for last := len(d.open) - 1; last >= 0 && d.open[last].end <= at; last-- {
 		if s := d.open[last]; s.isFunction && s.scope != 0 {
 			d.addFunctionBlocks(s.scope, d.intervals[s.first:][:s.own], d.intervals[s.first+s.own:])
 			d.intervals = d.intervals[:s.first]
