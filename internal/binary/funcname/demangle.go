@@ -5,7 +5,6 @@
 package funcname
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -63,14 +62,15 @@ type LLVM struct{ quick itanium.Demangler }
 // rustHash is how long the end of a legacy Rust symbol is: "17h", 16 hex digits and "E".
 const rustHash = 20
 
-// Demangle is like the function of that name.
+// Demangle is like the function of that name. Its result is valid until the next call.
 func (l *LLVM) Demangle(symbol string) []byte {
 	name, suffix, isClone := strings.Cut(symbol, ".")
 	isRust := len(name) > rustHash && strings.HasPrefix(name[len(name)-rustHash:], "17h")
 	text, ok := l.quick.Demangle(name)
-	if ok && !isRust {
-		text = slices.Clone(text)
-	} else if text = []byte(demangled(name, demangle.LLVMStyle)); string(text) == name {
+	if !ok || isRust {
+		text = []byte(demangled(name, demangle.LLVMStyle))
+	}
+	if string(text) == name {
 		return []byte(demangled(symbol, demangle.LLVMStyle)) // the dot may be part of the name
 	}
 	if isClone {

@@ -30,17 +30,18 @@ func isPlain(s []byte) bool {
 	return marks&highs == 0
 }
 
-func (t *Tool) quoted(s []byte) {
+func appendQuoted(to, s []byte) []byte {
 	if isPlain(s) {
-		t.out = append(append(append(t.out, '"'), s...), '"')
-		return
+		return append(append(append(to, '"'), s...), '"')
 	}
 	encoded, _ := json.Marshal(string(s)) // any string can be encoded
-	t.out = append(t.out, encoded...)
+	return append(to, encoded...)
 }
 
+func (t *Tool) quoted(s []byte) { t.out = appendQuoted(t.out, s) }
+
 // jsonObject opens an answer, with what middle prints between its address and its module.
-func (t *Tool) jsonObject(r request, middle func()) {
+func (t *Tool) jsonObject(r *request, middle func()) {
 	t.put("{")
 	if r.hasAddress {
 		t.put(`"Address":"`)
@@ -58,7 +59,7 @@ func (t *Tool) jsonObject(r request, middle func()) {
 	}
 }
 
-func (t *Tool) jsonFrames(r request, frames []frame) {
+func (t *Tool) jsonFrames(r *request, frames []frame) {
 	if r.symbol == "" {
 		t.jsonObject(r, func() {})
 		t.put(`,"Symbol":`)
@@ -87,12 +88,12 @@ func (t *Tool) jsonFrameList(frames []frame) {
 		t.put(`,"Discriminator":`)
 		t.number(uint32(f.Discriminator))
 		t.put(`,"FileName":`)
-		t.quoted(f.file)
+		t.text(f.file)
 		t.put(`,"FunctionName":`)
 		if t.functions == "none" {
 			t.put(`""`)
 		} else {
-			t.quoted(f.function)
+			t.text(f.function)
 		}
 		t.put(`,"Line":`)
 		t.number(f.Line)
@@ -101,7 +102,7 @@ func (t *Tool) jsonFrameList(frames []frame) {
 			t.hex(uint64(f.start))
 		}
 		t.put(`","StartFileName":`)
-		t.quoted(f.declFile)
+		t.text(f.declFile)
 		t.put(`,"StartLine":`)
 		t.number(f.DeclLine)
 		t.put("}")
@@ -109,10 +110,10 @@ func (t *Tool) jsonFrameList(frames []frame) {
 	t.put("]")
 }
 
-func (t *Tool) jsonGlobal(r request, g *symindex.Global) {
+func (t *Tool) jsonGlobal(r *request, g *symindex.Global) {
 	t.jsonObject(r, func() {
 		t.put(`"Data":{"Name":`)
-		t.quoted(g.Name)
+		t.out = t.appendName(t.out, g.Name)
 		t.put(`,"Size":"`)
 		t.hex(g.Size)
 		t.put(`","Start":"`)
@@ -123,7 +124,7 @@ func (t *Tool) jsonGlobal(r request, g *symindex.Global) {
 }
 
 // printError prints nothing in the text styles, which tell of errors on stderr.
-func (t *Tool) printError(r request, err error) {
+func (t *Tool) printError(r *request, err error) {
 	if t.style != JSON {
 		return
 	}
@@ -140,8 +141,11 @@ func (t *Tool) endJSON(start int) {
 	if t.style != JSON {
 		return
 	}
-	if indented := new(bytes.Buffer); t.pretty && json.Indent(indented, t.out[start:], "", "  ") == nil {
-		t.out = append(t.out[:start], indented.Bytes()...)
+	if t.pretty {
+		var indented bytes.Buffer
+		if json.Indent(&indented, t.out[start:], "", "  ") == nil {
+			t.out = append(t.out[:start], indented.Bytes()...)
+		}
 	}
 	t.put("\n")
 }

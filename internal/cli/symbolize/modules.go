@@ -20,6 +20,8 @@ import (
 type module struct {
 	index *symindex.Index
 	err   error
+	// names and paths have an element for each of the index's strings.
+	names, paths []keptText
 }
 
 // module loads each once, and tells of its problems once.
@@ -69,6 +71,8 @@ func (t *Tool) load(ctx context.Context, name string, m *module) error {
 	if index == nil {
 		return err
 	}
+	m.names = make([]keptText, index.StringCount())
+	m.paths = make([]keptText, index.StringCount())
 	// A cache that cannot be written only costs time, and a sanitizer's report is no place to say so.
 	if errors.Is(err, symindex.ErrCorrupt) {
 		t.Warn(err.Error())

@@ -9,18 +9,28 @@ import (
 
 // Printing is most of a warm run's time, so it appends to one buffer by hand.
 
-func (t *Tool) put(s string)    { t.out = append(t.out, s...) }
-func (t *Tool) number(n uint32) { t.out = strconv.AppendUint(t.out, uint64(n), 10) }
-func (t *Tool) hex(n uint64)    { t.out = strconv.AppendUint(append(t.out, "0x"...), n, 16) }
+func (t *Tool) put(s string)  { t.out = append(t.out, s...) }
+func (t *Tool) text(s []byte) { t.out = append(t.out, s...) }
+func (t *Tool) hex(n uint64)  { t.out = strconv.AppendUint(append(t.out, "0x"...), n, 16) }
 
-func (t *Tool) text(s []byte) {
-	t.out = append(t.out, s...)
-	if len(s) == 0 {
-		t.put("??")
+// number writes in place those of up to four digits, as nearly all lines and columns are.
+func (t *Tool) number(n uint32) {
+	digit := func(unit uint32) byte { return '0' + byte(n/unit%10) }
+	switch {
+	case n < 10:
+		t.out = append(t.out, digit(1))
+	case n < 100:
+		t.out = append(t.out, digit(10), digit(1))
+	case n < 1000:
+		t.out = append(t.out, digit(100), digit(10), digit(1))
+	case n < 10000:
+		t.out = append(t.out, digit(1000), digit(100), digit(10), digit(1))
+	default:
+		t.out = strconv.AppendUint(t.out, uint64(n), 10)
 	}
 }
 
-func (t *Tool) printHeader(r request) {
+func (t *Tool) printHeader(r *request) {
 	if !t.printAddress || !r.hasAddress {
 		return
 	}
@@ -38,13 +48,10 @@ func (t *Tool) printFooter() {
 	}
 }
 
-func (t *Tool) printFrames(r request, frames []frame) {
+func (t *Tool) printFrames(r *request, frames []frame) {
 	if t.style == JSON {
 		t.jsonFrames(r, frames)
 		return
-	}
-	if len(frames) == 0 {
-		frames = []frame{{Frame: &symindex.Frame{}}}
 	}
 	t.printHeader(r)
 	for i := range frames {
@@ -99,20 +106,20 @@ func (t *Tool) printVerbose(f *frame) {
 	}
 }
 
-func (t *Tool) printGlobal(r request, g *symindex.Global) {
+func (t *Tool) printGlobal(r *request, g *symindex.Global) {
 	if t.style == JSON {
 		t.jsonGlobal(r, g)
 		return
 	}
 	t.printHeader(r)
-	t.text(g.Name)
+	t.out = t.appendName(t.out, g.Name)
 	t.out = fmt.Appendf(t.out, "\n%d %d\n", g.Start, g.Size)
 	switch {
-	case len(g.DeclFile) > 0:
-		t.text(g.DeclFile)
+	case len(t.shortened(g.DeclFile)) > 0:
+		t.out = t.appendPath(t.out, g.DeclFile)
 		t.out = fmt.Appendf(t.out, ":%d\n", g.DeclLine)
-	case len(g.File) > 0:
-		t.text(g.File)
+	case len(t.shortened(g.File)) > 0:
+		t.out = t.appendPath(t.out, g.File)
 		t.put(":0\n")
 	default:
 		t.put("??:?\n")
@@ -120,7 +127,7 @@ func (t *Tool) printGlobal(r request, g *symindex.Global) {
 	t.printFooter()
 }
 
-func (t *Tool) printNoLocals(r request) {
+func (t *Tool) printNoLocals(r *request) {
 	if t.style == JSON {
 		t.jsonObject(r, func() { t.put(`"Frame":[],`) })
 		t.put("}")

@@ -35,6 +35,31 @@ type request struct {
 	malformed  bool
 }
 
+// isCode reports whether a request is for the frames at an address.
+func (r *request) isCode() bool { return r.command == commandCode && r.hasAddress }
+
+// hexValues has one more than the value of each hex digit.
+var hexValues = [256]uint8{
+	'0': 1, '1': 2, '2': 3, '3': 4, '4': 5, '5': 6, '6': 7, '7': 8, '8': 9, '9': 10,
+	'a': 11, 'b': 12, 'c': 13, 'd': 14, 'e': 15, 'f': 16, 'A': 11, 'B': 12, 'C': 13, 'D': 14, 'E': 15, 'F': 16,
+}
+
+// bareAddress reads a line that is only "0x", hex digits and its end, as nearly every line is.
+func bareAddress(line []byte) (a addr.ELF, ok bool) {
+	const maxDigits = 16
+	last := len(line) - 1
+	if last <= len("0x") || last > len("0x")+maxDigits || string(line[:2]) != "0x" || line[last] != '\n' {
+		return 0, false
+	}
+	for _, c := range line[2:last] {
+		if hexValues[c] == 0 {
+			return 0, false
+		}
+		a = a<<4 | addr.ELF(hexValues[c]-1)
+	}
+	return a, true
+}
+
 // cutWord takes off a word, which may be quoted.
 func cutWord(line string) (word, rest string) {
 	line = strings.TrimLeft(line, " \t")
@@ -50,12 +75,6 @@ func cutWord(line string) (word, rest string) {
 
 func (o *Options) parseRequest(line string) (r request, err error) {
 	line = strings.TrimSpace(line)
-	// Nearly every line is a bare address.
-	if digits, isHex := strings.CutPrefix(line, "0x"); isHex && o.object != "" {
-		if number, err := strconv.ParseUint(digits, 16, 64); err == nil {
-			return request{module: o.object, address: addr.ELF(number), hasAddress: true}, nil
-		}
-	}
 	if word, rest := cutWord(line); rest != "" {
 		if c, ok := commands[word]; ok {
 			r.command, line = c, strings.TrimLeft(rest, " \t")

@@ -17,6 +17,17 @@ func TestIsPlain(t *testing.T) {
 	})
 }
 
+func TestBareAddressIsReadAsAnyOther(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		line := rapid.StringMatching(`0?x?[0-9a-gA-G]{0,18}\n?`).Draw(t, "line")
+		if got, ok := bareAddress([]byte(line)); ok {
+			if want, err := (&Options{object: "x"}).parseRequest(line); err != nil || got != want.address {
+				t.Fatalf("%#x, want %#x and %v", got, want.address, err)
+			}
+		}
+	})
+}
+
 func TestRequests(t *testing.T) {
 	for line, want := range map[string]request{
 		`CODE "/a b/x" 0x10`:    {module: "/a b/x", address: 16, hasAddress: true},

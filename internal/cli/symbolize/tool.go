@@ -34,10 +34,11 @@ type Tool struct {
 	Warn    func(string)
 
 	modules map[string]*module
-	// demangled is keyed by where a name lies in its index.
-	demangled map[*byte][]byte
+	// kept holds the names and paths that have been printed.
+	kept      []byte
 	demangler funcname.LLVM
-	code      symindex.Code
+	addresses []addr.ELF
+	batch     symindex.Batch
 	frames    []frame
 	out       []byte
 	// lastQuoted is lastModule in JSON.
@@ -48,7 +49,7 @@ type Tool struct {
 // Run answers the addresses among the options, or else each line of in.
 func (t *Tool) Run(ctx context.Context, in io.Reader, out io.Writer) error {
 	t.modules = map[string]*module{}
-	t.demangled = map[*byte][]byte{}
+	defer t.reserveKept()()
 	flush := func() error {
 		_, err := out.Write(t.out)
 		t.out = t.out[:0]
@@ -56,7 +57,7 @@ func (t *Tool) Run(ctx context.Context, in io.Reader, out io.Writer) error {
 	}
 	if t.object != "" {
 		if err := t.module(ctx, t.object).err; err != nil {
-			t.printError(request{module: t.object, hasAddress: true}, err)
+			t.printError(&request{module: t.object, hasAddress: true}, err)
 			t.endJSON(0)
 			return errors.Join(flush(), ErrNoObject)
 		}
@@ -76,7 +77,7 @@ func (t *Tool) answerArguments(ctx context.Context) {
 		if t.style == JSON {
 			t.out = append(t.out, "[,"[min(i, 1)])
 		}
-		t.answer(ctx, t.parse(input))
+		t.answer(ctx, new(t.parse(input)))
 	}
 	if t.style == JSON {
 		t.out = append(t.out, ']')
@@ -93,13 +94,15 @@ func (t *Tool) answerLines(ctx context.Context, in *bufio.Reader, flush func() e
 		}
 		if errors.Is(err, bufio.ErrBufferFull) {
 			err = fmt.Errorf("a line of input is longer than %d bytes", maxLine)
+		} else if a, isBare := bareAddress(line); isBare && t.object != "" {
+			batch = append(batch, request{module: t.object, address: a, hasAddress: true})
 		} else if len(line) > 0 {
 			batch = append(batch, t.parse(string(line)))
 		}
 		// A sanitizer waits for each answer before it asks again.
 		waiting, _ := in.Peek(in.Buffered())
 		idle := err != nil || bytes.IndexByte(waiting, '\n') < 0
-		if idle || len(batch) == symindex.PrefetchSize {
+		if idle || len(batch) == symindex.BatchSize {
 			t.answerBatch(ctx, batch)
 			batch = batch[:0]
 		}
@@ -116,23 +119,41 @@ func (t *Tool) answerLines(ctx context.Context, in *bufio.Reader, flush func() e
 	}
 }
 
+// answerBatch looks up together each run of addresses in one module.
 func (t *Tool) answerBatch(ctx context.Context, batch []request) {
-	addresses := make([]addr.ELF, 0, symindex.PrefetchSize)
-	for _, r := range batch {
-		if r.hasAddress && r.module == batch[0].module {
-			addresses = append(addresses, r.address-addr.ELF(t.adjustment))
+	for len(batch) > 0 {
+		if m := t.modules[batch[0].module]; batch[0].isCode() && m != nil && m.err == nil {
+			run := 1
+			for run < len(batch) && batch[run].isCode() && batch[run].module == batch[0].module {
+				run++
+			}
+			t.answerRun(m, batch[:run])
+			batch = batch[run:]
+			continue
 		}
-	}
-	if len(addresses) > 1 {
-		if m := t.modules[batch[0].module]; m != nil && m.index != nil {
-			m.index.Prefetch(addresses)
-		}
-	}
-	for _, r := range batch {
 		start := len(t.out)
-		t.answer(ctx, r)
+		t.answer(ctx, &batch[0])
+		t.endJSON(start)
+		batch = batch[1:]
+	}
+}
+
+func (t *Tool) answerRun(m *module, run []request) {
+	t.addresses = t.addresses[:0]
+	for i := range run {
+		t.addresses = append(t.addresses, run[i].address-addr.ELF(t.adjustment))
+	}
+	answers := m.index.LookupAll(t.addresses, &t.batch)
+	for i := range answers {
+		start := len(t.out)
+		t.printAnswer(&run[i], m, &answers[i])
 		t.endJSON(start)
 	}
+}
+
+func (t *Tool) printAnswer(r *request, m *module, answer *symindex.Answer) {
+	t.frames = t.appendFrames(t.frames[:0], m, answer, t.inlines)
+	t.printFrames(r, t.frames)
 }
 
 // parse tells of a line that makes no sense. It is still answered, so that the asker stays in step.
@@ -144,11 +165,10 @@ func (t *Tool) parse(line string) request {
 	return r
 }
 
-func (t *Tool) answer(ctx context.Context, r request) {
-	var index *symindex.Index
+func (t *Tool) answer(ctx context.Context, r *request) {
+	m := &module{}
 	if !r.malformed {
-		m := t.module(ctx, r.module)
-		index = m.index
+		m = t.module(ctx, r.module)
 		if m.err != nil && t.style == JSON {
 			t.printError(r, m.err)
 			return
@@ -160,22 +180,15 @@ func (t *Tool) answer(ctx context.Context, r request) {
 		t.printNoLocals(r)
 	case r.command == commandData:
 		var global symindex.Global
-		if index != nil && r.hasAddress {
-			global, _ = index.Global(at)
+		if m.index != nil && r.hasAddress {
+			global, _ = m.index.Global(at)
 		}
-		global.Name = t.name(global.Name)
-		global.DeclFile = t.path(global.DeclFile)
-		global.File = t.path(global.File)
 		t.printGlobal(r, &global)
-	case r.symbol != "" && index != nil:
-		var found []frame
-		for _, start := range index.Find(r.symbol) {
-			f := t.lookup(index, start+r.address, false)[0]
-			f.Frame = new(*f.Frame)
-			found = append(found, f)
-		}
-		t.printFrames(r, found)
+	case m.index == nil:
+		t.printAnswer(r, m, &symindex.Answer{})
+	case r.symbol != "":
+		t.printFrames(r, t.framesOfSymbol(m, r.symbol, r.address))
 	default:
-		t.printFrames(r, t.lookup(index, at, t.inlines))
+		t.printAnswer(r, m, &m.index.LookupAll([]addr.ELF{at}, &t.batch)[0])
 	}
 }

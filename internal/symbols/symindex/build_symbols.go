@@ -48,7 +48,7 @@ func (b *builder) addSymbols(s Sources) {
 }
 
 func (b *builder) addTable(f *elffile.File, table elffile.SymbolTable) {
-	var file stringRef
+	var file StringRef
 	for s := range table.All() {
 		if s.Type == elf.STT_FILE {
 			file = b.names.add(s.Name)

@@ -21,10 +21,10 @@ type describer struct {
 	b    *builder
 	unit *dwarf.Unit
 	// paths caches by file number, and current is its entry for unit.
-	paths      map[*dwarf.Unit][]stringRef
-	current    []stringRef
+	paths      map[*dwarf.Unit][]StringRef
+	current    []StringRef
 	origins    map[dwarf.Ref]functionRef
-	qualifiers map[dwarf.Ref]stringRef
+	qualifiers map[dwarf.Ref]StringRef
 	foreign    map[*dwarf.Unit]bool
 	buffer     []byte
 	link       dwarf.Entry
@@ -32,8 +32,8 @@ type describer struct {
 
 func newDescriber(b *builder) describer {
 	return describer{
-		b: b, paths: map[*dwarf.Unit][]stringRef{}, origins: map[dwarf.Ref]functionRef{},
-		qualifiers: map[dwarf.Ref]stringRef{}, foreign: map[*dwarf.Unit]bool{},
+		b: b, paths: map[*dwarf.Unit][]StringRef{}, origins: map[dwarf.Ref]functionRef{},
+		qualifiers: map[dwarf.Ref]StringRef{}, foreign: map[*dwarf.Unit]bool{},
 	}
 }
 
@@ -52,16 +52,16 @@ func (d *describer) end() {
 	}
 }
 
-func (d *describer) pathsOf(u *dwarf.Unit) []stringRef {
+func (d *describer) pathsOf(u *dwarf.Unit) []StringRef {
 	paths, ok := d.paths[u]
 	if !ok {
-		paths = make([]stringRef, u.FileCount())
+		paths = make([]StringRef, u.FileCount())
 		d.paths[u] = paths
 	}
 	return paths
 }
 
-func (d *describer) path(u *dwarf.Unit, n dwarf.FileNumber) stringRef {
+func (d *describer) path(u *dwarf.Unit, n dwarf.FileNumber) StringRef {
 	paths := d.current
 	if u != d.unit {
 		paths = d.pathsOf(u)
@@ -134,7 +134,7 @@ func (d *describer) read(ref dwarf.Ref) bool {
 }
 
 // qualifier returns the scopes around an entry, as in "ns::Class::".
-func (d *describer) qualifier(ref dwarf.Ref, depth int) stringRef {
+func (d *describer) qualifier(ref dwarf.Ref, depth int) StringRef {
 	parent, ok := ref.Parent()
 	if !ok || depth == maxNesting {
 		return 0
@@ -145,7 +145,7 @@ func (d *describer) qualifier(ref dwarf.Ref, depth int) stringRef {
 	tag := d.link.Tag
 	f, declaration := d.attributes(&d.link)
 	outer := d.qualifier(declaration, depth+1)
-	name := d.b.str(f.name)
+	name := d.b.Text(f.name)
 	switch {
 	case tag == dwarf.TagSubprogram:
 		name = slices.Concat(name, []byte("()"))
@@ -155,6 +155,6 @@ func (d *describer) qualifier(ref dwarf.Ref, depth int) stringRef {
 	default:
 		name = []byte("{unnamed type}")
 	}
-	d.qualifiers[parent] = d.b.names.add(slices.Concat(d.b.str(outer), name, []byte("::")))
+	d.qualifiers[parent] = d.b.names.add(slices.Concat(d.b.Text(outer), name, []byte("::")))
 	return d.qualifiers[parent]
 }

@@ -21,9 +21,9 @@ import (
 )
 
 // Version changes with the format, and with any fix to what a build finds.
-const Version = 2
+const Version = 3
 
-const tableCount = 10
+const tableCount = 11
 
 var (
 	magic      = [8]byte{'S', 'T', 'K', 'Y', 'I', 'D', 'X', 0}
@@ -41,13 +41,13 @@ type header struct {
 
 type summary struct {
 	level       events.SymbolLevel
-	diagnostics stringRef
+	diagnostics StringRef
 	firstBucket addr.ELF
 	bucketShift uint64
 }
 
-// stringRef is the offset of a length-prefixed string. 0 is the empty one.
-type stringRef uint32
+// StringRef is the number of a string, below the index's StringCount. 0 is the empty one.
+type StringRef uint32
 
 // In each of these tables, 0 is a placeholder that means none.
 type (
@@ -64,7 +64,7 @@ type block struct {
 }
 
 type position struct {
-	file                  stringRef
+	file                  StringRef
 	line                  uint32
 	column, discriminator uint16
 }
@@ -87,11 +87,14 @@ type scope struct {
 	call     position
 }
 
+// isInlined reports whether the scope at ref has a parent. Demanding that it comes first keeps a damaged index from looping.
+func (s *scope) isInlined(ref scopeRef) bool { return s.parent != 0 && s.parent < ref }
+
 type function struct {
-	linkageName, name stringRef
+	linkageName, name StringRef
 	// qualifier is what precedes name in the source, kept where there is no linkage name.
-	qualifier stringRef
-	file      stringRef
+	qualifier StringRef
+	file      StringRef
 	line      uint32
 	traits    traits
 }
@@ -108,8 +111,8 @@ const (
 type symbol struct {
 	start addr.ELF
 	size  uint64
-	name  stringRef
-	file  stringRef
+	name  StringRef
+	file  StringRef
 	// enclosing is one more than the index of the nearest earlier symbol that
 	// reaches past this one's start.
 	enclosing uint32
@@ -118,7 +121,7 @@ type symbol struct {
 
 type variable struct {
 	start      addr.ELF
-	name, file stringRef
+	name, file StringRef
 	line       uint32
 	_          uint32
 }
@@ -133,8 +136,10 @@ type Index struct {
 	functions     []function
 	code, objects []symbol
 	variables     []variable
-	strings       []byte
 	buckets       []place
+	// A string ends where stringEnds says, and begins where the one before it ends.
+	strings    []byte
+	stringEnds []uint32
 
 	mapped []byte
 }
@@ -162,7 +167,8 @@ func tableOf[T any](records *[]T) table {
 func (x *Index) tables() [tableCount]table {
 	return [tableCount]table{
 		tableOf(&x.blocks), tableOf(&x.rows), tableOf(&x.spans), tableOf(&x.scopes), tableOf(&x.functions),
-		tableOf(&x.code), tableOf(&x.objects), tableOf(&x.variables), tableOf(&x.strings), tableOf(&x.buckets),
+		tableOf(&x.code), tableOf(&x.objects), tableOf(&x.variables), tableOf(&x.buckets),
+		tableOf(&x.strings), tableOf(&x.stringEnds),
 	}
 }
 

@@ -2,7 +2,6 @@ package symindex
 
 import (
 	"bytes"
-	"encoding/binary"
 	"sort"
 	"strconv"
 	"strings"
@@ -69,15 +68,18 @@ func (x *Index) Level() events.SymbolLevel { return x.level }
 
 // Diagnostics lists the damage that its build met.
 func (x *Index) Diagnostics() []string {
-	return strings.FieldsFunc(string(x.str(x.diagnostics)), func(r rune) bool { return r == '\n' })
+	return strings.FieldsFunc(string(x.Text(x.diagnostics)), func(r rune) bool { return r == '\n' })
 }
 
-func (x *Index) str(ref stringRef) []byte {
-	start := int(ref) + stringHeader
-	if ref == 0 || start > len(x.strings) {
+// StringCount returns how many strings the index has.
+func (x *Index) StringCount() int { return len(x.stringEnds) }
+
+// Text returns a string, which points into the index.
+func (x *Index) Text(ref StringRef) []byte {
+	start, end := recordAt(x.stringEnds, ref-1), recordAt(x.stringEnds, ref)
+	if start >= end || int(end) > len(x.strings) {
 		return nil
 	}
-	end := min(start+int(binary.LittleEndian.Uint16(x.strings[ref:])), len(x.strings))
 	return x.strings[start:end:end]
 }
 
@@ -87,6 +89,21 @@ func recordAt[T any, I ~uint32 | ~uint64](records []T, i I) (record T) {
 		record = records[i]
 	}
 	return record
+}
+
+// These stand for records that are not there, and are never written.
+var (
+	noScope    scope
+	noFunction function
+	noSymbol   symbol
+)
+
+// recordOr is recordAt without the copy.
+func recordOr[T any, I ~uint32](records []T, i I, missing *T) *T {
+	if uint64(i) < uint64(len(records)) {
+		return &records[i]
+	}
+	return missing
 }
 
 func part[T any](records []T, first, count uint32) []T {
@@ -99,34 +116,38 @@ func part[T any](records []T, first, count uint32) []T {
 // Lookup fills in c for the instruction at a, reusing its memory.
 func (x *Index) Lookup(a addr.ELF, c *Code) {
 	p, b := x.find(a)
-	outermost := &Frame{}
+	outermost := &noFunction
 	c.Frames = c.Frames[:0]
 	if b != nil {
 		c.Frames = x.appendFrames(c.Frames, b, p)
-		outermost = &c.Frames[len(c.Frames)-1]
+		outermost = recordOr(x.functions, recordAt(x.scopes, c.Frames[len(c.Frames)-1].scope).function, &noFunction)
 	}
-	c.Symbol = x.symbolAt(x.code[:p.symbol], a, outermost)
+	c.Symbol = x.spell(x.symbolAt(x.code[:p.symbol], a, outermost))
 }
 
-func (x *Index) appendFrames(frames []Frame, b *block, p place) []Frame {
-	var at position
+// innermost returns the line and the scope at a place in a block.
+func (x *Index) innermost(b *block, p place) (at position, ref scopeRef) {
 	if p.row > 0 {
 		at = x.rows[b.firstRow+p.row-1].position
 	}
-	var ref scopeRef
 	if p.span > 0 {
 		ref = x.spans[b.firstSpan+p.span-1].scope
 	}
+	return at, ref
+}
+
+func (x *Index) appendFrames(frames []Frame, b *block, p place) []Frame {
+	at, ref := x.innermost(b, p)
 	for {
 		s := recordAt(x.scopes, ref)
 		f := recordAt(x.functions, s.function)
 		frames = append(frames, Frame{
-			LinkageName: x.str(f.linkageName), Name: x.str(f.name), Qualifier: x.str(f.qualifier),
-			File: x.str(at.file), Line: at.line, Column: at.column, Discriminator: at.discriminator,
-			DeclFile: x.str(f.file), DeclLine: f.line, scope: ref,
+			LinkageName: x.Text(f.linkageName), Name: x.Text(f.name), Qualifier: x.Text(f.qualifier),
+			File: x.Text(at.file), Line: at.line, Column: at.column, Discriminator: at.discriminator,
+			DeclFile: x.Text(f.file), DeclLine: f.line, scope: ref,
 			NoReturn: f.traits&noReturn != 0, HasParameters: f.traits&hasParameters != 0, Method: f.traits&isMethod != 0,
 		})
-		if s.parent == 0 || s.parent >= ref {
+		if !s.isInlined(ref) {
 			return frames
 		}
 		at, ref = s.call, s.parent
@@ -145,7 +166,7 @@ func (x *Index) InlinedMethod(c *Code) (method Frame, found bool) {
 			break
 		}
 		if f := recordAt(x.functions, s.function); s.parent == caller.scope && s.call.line == caller.Line && f.traits&isMethod != 0 {
-			method = Frame{LinkageName: x.str(f.linkageName), Name: x.str(f.name), Qualifier: x.str(f.qualifier)}
+			method = Frame{LinkageName: x.Text(f.linkageName), Name: x.Text(f.name), Qualifier: x.Text(f.qualifier)}
 			found = true
 		}
 	}
@@ -155,39 +176,43 @@ func (x *Index) InlinedMethod(c *Code) (method Frame, found bool) {
 // symbolAt returns the innermost symbol that covers a, given those that start by
 // then. Of several at one address it takes the one that names f: identical code folding gives
 // unrelated functions one address, and the lines are those of just one.
-func (x *Index) symbolAt(symbols []symbol, a addr.ELF, f *Frame) Symbol {
+func (x *Index) symbolAt(symbols []symbol, a addr.ELF, f *function) *symbol {
 	n := len(symbols)
 	for n > 0 && !symbols[n-1].covers(a) {
 		n = min(int(symbols[n-1].enclosing), n-1)
 	}
 	if n == 0 {
-		return Symbol{}
+		return &noSymbol
 	}
 	best, bestMatch := &symbols[n-1], 0
 	if n > 1 && symbols[n-2].start == best.start {
 		for i := n - 1; i >= 0 && symbols[i].start == best.start && symbols[i].covers(a) && bestMatch < 3; i-- {
-			if match := f.match(x.str(symbols[i].name)); match > bestMatch {
-				best, bestMatch = &symbols[i], match
+			if rating := match(x.Text(symbols[i].name), x.Text(f.name), x.Text(f.linkageName)); rating > bestMatch {
+				best, bestMatch = &symbols[i], rating
 			}
 		}
 	}
-	return Symbol{Name: x.str(best.name), Start: best.start, Size: best.size, File: x.str(best.file)}
+	return best
+}
+
+func (x *Index) spell(s *symbol) Symbol {
+	return Symbol{Name: x.Text(s.name), Start: s.start, Size: s.size, File: x.Text(s.file)}
 }
 
 func (s *symbol) covers(a addr.ELF) bool { return uint64(a-s.start) < max(s.size, 1) }
 
-// match rates how well a symbol names the frame's function.
-func (f *Frame) match(name []byte) int {
-	name, _, _ = bytes.Cut(name, []byte(".")) // .cold, .constprop.0
-	plain, _, _ := bytes.Cut(f.Name, []byte("<"))
+// match rates how well a symbol names a function.
+func match(symbol, name, linkageName []byte) int {
+	symbol, _, _ = bytes.Cut(symbol, []byte(".")) // .cold, .constprop.0
+	plain, _, _ := bytes.Cut(name, []byte("<"))
 	switch {
-	case len(plain) == 0 && len(f.LinkageName) == 0:
+	case len(plain) == 0 && len(linkageName) == 0:
 		return 0
-	case bytes.Equal(name, f.Name):
+	case bytes.Equal(symbol, name):
 		return 3
-	case bytes.Equal(name, f.LinkageName):
+	case bytes.Equal(symbol, linkageName):
 		return 2
-	case len(f.LinkageName) == 0 && bytes.Contains(name, append(strconv.AppendInt(nil, int64(len(plain)), 10), plain...)):
+	case len(linkageName) == 0 && bytes.Contains(symbol, append(strconv.AppendInt(nil, int64(len(plain)), 10), plain...)):
 		return 1
 	}
 	return 0
@@ -196,15 +221,15 @@ func (f *Frame) match(name []byte) int {
 // Global returns the variable that holds a.
 func (x *Index) Global(a addr.ELF) (Global, bool) {
 	earlier := sort.Search(len(x.objects), func(i int) bool { return x.objects[i].start > a })
-	g := Global{Symbol: x.symbolAt(x.objects[:earlier], a, &Frame{})}
+	g := Global{Symbol: x.spell(x.symbolAt(x.objects[:earlier], a, &noFunction))}
 	if len(g.Name) == 0 {
 		return g, false
 	}
 	i := sort.Search(len(x.variables), func(i int) bool { return x.variables[i].start >= g.Start })
 	if i < len(x.variables) && x.variables[i].start == g.Start {
 		v := &x.variables[i]
-		g.SourceName = x.str(v.name)
-		g.DeclFile = x.str(v.file)
+		g.SourceName = x.Text(v.name)
+		g.DeclFile = x.Text(v.file)
 		g.DeclLine = v.line
 	}
 	return g, true
@@ -215,7 +240,7 @@ func (x *Index) Find(name string) []addr.ELF {
 	var found []addr.ELF
 	for _, symbols := range [][]symbol{x.code, x.objects} {
 		for i := range symbols {
-			if string(x.str(symbols[i].name)) == name {
+			if string(x.Text(symbols[i].name)) == name {
 				found = append(found, symbols[i].start)
 			}
 		}

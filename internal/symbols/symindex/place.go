@@ -63,11 +63,17 @@ func (x *Index) locate(a addr.ELF, low, high place) (p place, b *block) {
 	return p, b
 }
 
-func (x *Index) find(a addr.ELF) (place, *block) {
+// bounds returns the places between which that of a lies.
+func (x *Index) bounds(a addr.ELF) (low, high place) {
 	if i := uint64(a-x.firstBucket) >> x.bucketShift; a >= x.firstBucket && i < uint64(max(len(x.buckets), 1)-1) {
-		return x.locate(a, x.buckets[i], x.buckets[i+1])
+		return x.buckets[i], x.buckets[i+1]
 	}
-	return x.locate(a, place{}, nowhere)
+	return place{}, nowhere
+}
+
+func (x *Index) find(a addr.ELF) (place, *block) {
+	low, high := x.bounds(a)
+	return x.locate(a, low, high)
 }
 
 // addBuckets makes them larger where they would outnumber the rows, as when code is far apart.

@@ -2,17 +2,12 @@ package symindex
 
 import (
 	"bytes"
-	"encoding/binary"
 	"hash/maphash"
 	"math"
 )
 
-const (
-	// stringHeader is the size of a string's length.
-	stringHeader = 2
-	// maxString cuts a name that is longer than any that people would read.
-	maxString = math.MaxUint16
-)
+// maxString cuts a name that is longer than any that people would read.
+const maxString = math.MaxUint16
 
 // stringTable stores each distinct string once. A Go map would hold a second
 // copy of each, and pointers for the collector to follow.
@@ -28,11 +23,11 @@ type stringTable struct {
 
 type stringSlot struct {
 	hash uint32
-	ref  stringRef
+	ref  StringRef
 }
 
 func newStringTable(x *Index, limit uint64) *stringTable {
-	x.strings = []byte{0}
+	x.stringEnds = []uint32{0}
 	return &stringTable{
 		index: x,
 		seed:  maphash.MakeSeed(),
@@ -41,7 +36,7 @@ func newStringTable(x *Index, limit uint64) *stringTable {
 	}
 }
 
-func (t *stringTable) add(s []byte) stringRef {
+func (t *stringTable) add(s []byte) StringRef {
 	if len(s) == 0 || t.full {
 		return 0
 	}
@@ -50,7 +45,7 @@ func (t *stringTable) add(s []byte) stringRef {
 	mask := uint32(len(t.slots) - 1)
 	i := hash & mask
 	for ; t.slots[i].ref != 0; i = (i + 1) & mask {
-		if t.slots[i].hash == hash && bytes.Equal(t.index.str(t.slots[i].ref), s) {
+		if t.slots[i].hash == hash && bytes.Equal(t.index.Text(t.slots[i].ref), s) {
 			return t.slots[i].ref
 		}
 	}
@@ -64,11 +59,11 @@ func (t *stringTable) add(s []byte) stringRef {
 	return ref
 }
 
-func (t *stringTable) append(s []byte) stringRef {
+func (t *stringTable) append(s []byte) StringRef {
 	x, s := t.index, s[:min(len(s), maxString)]
-	ref := stringRef(len(x.strings))
-	x.strings = append(binary.LittleEndian.AppendUint16(reserve(x.strings, stringHeader+len(s)), uint16(len(s))), s...)
-	return ref
+	x.strings = append(reserve(x.strings, len(s)), s...)
+	x.stringEnds = append(reserve(x.stringEnds, 1), uint32(len(x.strings)))
+	return StringRef(len(x.stringEnds) - 1)
 }
 
 func (t *stringTable) grow() {

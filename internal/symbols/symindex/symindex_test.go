@@ -105,15 +105,25 @@ func TestDamageCostsOneUnit(t *testing.T) {
 // lookUpAll checks what holds of any answer, however bad the input was.
 func lookUpAll(t *testing.T, x *Index) {
 	var code Code
+	var batch Batch
 	for a := addr.ELF(0x200); a < 0x600; a += 5 {
-		x.Prefetch([]addr.ELF{a, a + 1})
 		x.Lookup(a, &code)
+		wantSameAnswer(t, x, &code, x.LookupAll([]addr.ELF{a + 1, a}, &batch)[1])
 		x.Global(a + 0x1000)
 		if s := code.Symbol; len(s.Name) > 0 && uint64(a-s.Start) >= max(s.Size, 1) {
 			t.Errorf("%#x is outside its symbol %+v", a, s)
 		}
 	}
 	x.Diagnostics()
+}
+
+func wantSameAnswer(t *testing.T, x *Index, code *Code, answer Answer) {
+	same := func(f Frame, s Site) bool {
+		return bytes.Equal(f.Name, x.Text(s.Name)) && bytes.Equal(f.File, x.Text(s.File)) && f.Line == s.Line && f.Column == s.Column
+	}
+	if !slices.EqualFunc(code.Frames, answer.Sites, same) || !bytes.Equal(code.Symbol.Name, x.Text(answer.SymbolName)) {
+		t.Errorf("alone it is %+v, and in a batch %+v", code, answer)
+	}
 }
 
 func written(t testing.TB, x *Index) []byte {
