@@ -11,6 +11,7 @@ import (
 
 // original is a function as the profile names it. The parts that llvm-bolt has split from a function share its original.
 type original struct {
+	// name is escaped as in an fdata file.
 	name string
 	// start is 0 for the one that stands for all code outside the binary.
 	start addr.ELF
@@ -44,18 +45,29 @@ func compareEdges(a, b edge) int {
 	return comparePlaces(a.to, b.to)
 }
 
+// addEdge sums at once the repeats that come in a row, as those of one branch with several runs mostly do.
 func addEdge(from, to place, n branch.Count) {
-	from.function.edges = append(from.function.edges, edge{from.offset, to, n})
+	o := from.function
+	if last := len(o.edges) - 1; last >= 0 && o.edges[last].from == from.offset && o.edges[last].to == to {
+		o.edges[last].add(n)
+		return
+	}
+	o.edges = append(o.edges, edge{from.offset, to, n})
+}
+
+func (e *edge) add(n branch.Count) {
+	e.Taken += n.Taken
+	e.Mispredicted += n.Mispredicted
 }
 
 // mergeEdges sorts them, and sums the repeats.
 func (o *original) mergeEdges() {
-	slices.SortFunc(o.edges, compareEdges)
+	// They are two nearly sorted runs, the branches and then the fall-throughs, which suits a merge sort.
+	slices.SortStableFunc(o.edges, compareEdges)
 	merged := o.edges[:0]
 	for _, e := range o.edges {
 		if last := len(merged) - 1; last >= 0 && compareEdges(merged[last], e) == 0 {
-			merged[last].Taken += e.Taken
-			merged[last].Mispredicted += e.Mispredicted
+			merged[last].add(e.Count)
 		} else {
 			merged = append(merged, e)
 		}

@@ -22,8 +22,8 @@ type Profile struct {
 	rewritten bool
 
 	hit map[*controlflow.Function]*function
-	// recent is the function that was found last. Most traces lie within one.
-	recent *function
+	// recent holds the function that was last found in each stretch of code, as far as they do not collide.
+	recent [recentCount]*function
 	// originals is by address, and lacks outside.
 	originals map[addr.ELF]*original
 	outside   original
@@ -35,6 +35,11 @@ type Profile struct {
 	added   *branch.Counts
 	weights map[*function]*weight
 }
+
+const (
+	recentCount   = 1 << 12
+	recentStretch = 256
+)
 
 type verdict int
 
@@ -57,8 +62,14 @@ type function struct {
 	traces, mismatching uint64
 }
 
-// jump has the indexes of two blocks.
-type jump struct{ from, to int32 }
+// jump leads to the block with an index. The jumps from one block form a list.
+type jump struct {
+	to      int32
+	earlier jumpNumber
+}
+
+// jumpNumber is one more than an index of a function's jumps, so that 0 ends a list.
+type jumpNumber int32
 
 type blockFlow struct {
 	// through is by how much more the runs that leave it at its end are than those that leave the block before.
@@ -66,6 +77,7 @@ type blockFlow struct {
 	// Returns to its start, by the records that told of them. One return may be in a branch record and in a run record.
 	inWholeTraces, inBranches, inRuns uint64
 	in, out                           uint64
+	lastJump                          jumpNumber
 	entered                           bool
 }
 
@@ -80,8 +92,9 @@ func New(counts *branch.Counts, functions controlflow.Functions, rewritten bool)
 		ignored = counts.Ignored
 		p.addSamples()
 	}
-	for t, n := range counts.Traces {
-		p.add(t, n)
+	// In this order each trace finds its code in the cache, and a function's edges come nearly sorted.
+	for _, t := range counts.BySource() {
+		p.add(t.Trace, t.Count)
 	}
 	p.added = p.weigh()
 	for t, n := range p.added.Traces {
@@ -102,19 +115,20 @@ func (p *Profile) isPlain() bool { return len(p.counts.Traces)+len(p.counts.Shor
 
 // at returns the function that holds an address, or nil.
 func (p *Profile) at(a addr.ELF) *function {
-	if p.recent != nil && p.recent.Contains(a) {
-		return p.recent
+	recent := &p.recent[a/recentStretch%recentCount]
+	if *recent != nil && (*recent).Contains(a) {
+		return *recent
 	}
 	found := p.functions.At(a)
 	if found == nil {
 		return nil
 	}
-	p.recent = p.hit[found]
-	if p.recent == nil {
-		p.recent = p.newFunction(found)
-		p.hit[found] = p.recent
+	*recent = p.hit[found]
+	if *recent == nil {
+		*recent = p.newFunction(found)
+		p.hit[found] = *recent
 	}
-	return p.recent
+	return *recent
 }
 
 // sortedOriginals begins with the one for outside.
@@ -126,9 +140,12 @@ func (p *Profile) sortedOriginals() []*original {
 
 func (p *Profile) newFunction(found *controlflow.Function) *function {
 	if p.originals[found.Parent] == nil {
-		p.originals[found.Parent] = &original{name: found.Name, start: found.Parent}
+		p.originals[found.Parent] = &original{name: escaper.Replace(found.Name), start: found.Parent}
 	}
 	f := &function{Function: found, original: p.originals[found.Parent], flows: make([]blockFlow, len(found.Blocks))}
+	// A hit function has about an edge for each block. Growing to that would allocate three times as much.
+	f.original.edges = slices.Grow(f.original.edges, len(f.Blocks))
+	f.jumps = make([]jump, 0, len(f.Blocks))
 	for _, s := range f.Sites {
 		// Processors leave a jump to the very next instruction out of their records, so a run goes past it.
 		skipsNothing := s.Kind == x86.Jump && s.Target == f.Start+addr.ELF(s.Next)
@@ -161,7 +178,8 @@ func (f *function) target(a addr.ELF) place { return place{f.original, f.AsTarge
 func (f *function) connect(from, to int, n uint64) {
 	f.flows[from].out += n
 	f.flows[to].in += n
-	f.jumps = append(f.jumps, jump{int32(from), int32(to)})
+	f.jumps = append(f.jumps, jump{int32(to), f.flows[from].lastJump})
+	f.flows[from].lastJump = jumpNumber(len(f.jumps))
 }
 
 // addFallThroughs counts the edge from each block to the next: the runs that cross it, and the returns that stand for it.

@@ -35,7 +35,6 @@ func (b balance) shares() (continuity, gap float64) {
 
 // connected returns, for each block, whether counted edges lead to it.
 func (f *function) connected() []bool {
-	slices.SortFunc(f.jumps, func(a, b jump) int { return cmp.Compare(a.from, b.from) })
 	var next []int32
 	for i, block := range f.Blocks {
 		if block.Entry || block.LandingPad || f.flows[i].entered {
@@ -43,15 +42,15 @@ func (f *function) connected() []bool {
 		}
 	}
 	reached := make([]bool, len(f.Blocks))
-	for ; len(next) > 0; next = next[1:] {
-		block := next[0]
+	for len(next) > 0 {
+		block := next[len(next)-1]
+		next = next[:len(next)-1]
 		if reached[block] {
 			continue
 		}
 		reached[block] = true
-		i, _ := slices.BinarySearchFunc(f.jumps, block, func(j jump, from int32) int { return cmp.Compare(j.from, from) })
-		for ; i < len(f.jumps) && f.jumps[i].from == block; i++ {
-			next = append(next, f.jumps[i].to)
+		for n := f.flows[block].lastJump; n != 0; n = f.jumps[n-1].earlier {
+			next = append(next, f.jumps[n-1].to)
 		}
 	}
 	return reached

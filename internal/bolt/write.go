@@ -26,7 +26,7 @@ func appendPlace(line []byte, at place) []byte {
 		return append(line, "0 [unknown] 0 "...)
 	}
 	line = append(line, "1 "...)
-	line = append(line, escaper.Replace(at.function.name)...)
+	line = append(line, at.function.name...)
 	line = append(line, ' ')
 	line = strconv.AppendUint(line, uint64(at.offset), 16)
 	return append(line, ' ')

@@ -85,12 +85,19 @@ type Counted struct {
 	Count
 }
 
-// Sorted returns the traces by address.
-func (c *Counts) Sorted() []Counted {
+// BySource returns the traces in the order of their sources alone, which is quicker than Sorted.
+func (c *Counts) BySource() []Counted {
 	all := make([]Counted, 0, len(c.Traces))
 	for t, n := range c.Traces {
 		all = append(all, Counted{t, n})
 	}
+	addr.Sort(all, func(t *Counted) addr.ELF { return t.From })
+	return all
+}
+
+// Sorted returns the traces by address.
+func (c *Counts) Sorted() []Counted {
+	all := c.BySource()
 	slices.SortFunc(all, func(a, b Counted) int {
 		if a.From != b.From {
 			return cmp.Compare(a.From, b.From)

@@ -139,6 +139,11 @@ func (r *recordReader) add(letter byte, places [3]addr.ELF, n Count) {
 
 // address reads [BUILDID:|X:]HEX.
 func (r *recordReader) address(field []byte) (addr.ELF, error) {
+	// Nearly every one is digits alone, and not a mark.
+	if a, ok := addr.ParseHex(field); ok && a < NoRun-2 {
+		r.hasOwn = r.hasOwn || a != 0
+		return a, nil
+	}
 	module, digits, prefixed := bytes.Cut(field, []byte(":"))
 	if !prefixed {
 		digits = field
@@ -167,8 +172,8 @@ func parseHex(digits []byte) (uint64, bool) {
 	if len(digits) > 2 && digits[0] == '0' && digits[1]|0x20 == 'x' {
 		digits = digits[2:]
 	}
-	value, err := strconv.ParseUint(string(digits), 16, 64)
-	return value, err == nil
+	value, ok := addr.ParseHex(digits)
+	return uint64(value), ok
 }
 
 func (r *recordReader) finish() error {

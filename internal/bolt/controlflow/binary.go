@@ -25,8 +25,9 @@ type Binary struct {
 	// origins is by the addresses of the functions that llvm-bolt wrote.
 	origins map[addr.ELF]translation
 	// sites and blocks are where a function's are gathered. It then gets a copy that has no room to spare.
-	sites  []Site
-	blocks []Block
+	sites   []Site
+	blocks  []Block
+	offsets []Offset
 }
 
 // extent is where a function lies.

@@ -77,26 +77,35 @@ func (b *Binary) build(extents []*extent) {
 		if !d.Stub {
 			b.checkPadding(d)
 		}
-		b.blocks = d.cut(b.blocks[:0])
+		if len(d.Origins) > 0 {
+			d.markOrigins()
+		}
+		b.blocks = d.cut(b.blocks[:0], b.startsOf(d))
 		d.Blocks = slices.Clone(b.blocks)
 		d.extent.function = d.Function
 	}
 }
 
-// cut appends the blocks.
-func (d *draft) cut(blocks []Block) []Block {
-	d.Instructions = make([]byte, (len(d.marks)+7)/8)
-	if len(d.Origins) > 0 {
-		d.markOrigins()
+// startsOf returns the offsets at which an instruction, or what does not decode, begins. They are valid until the next call.
+func (b *Binary) startsOf(d *draft) []Offset {
+	// Each offset is stored and only some are kept, as no processor can predict where instructions begin.
+	b.offsets = slices.Grow(b.offsets[:0], len(d.marks))
+	starts, kept := b.offsets[:len(d.marks)], 0
+	for at, m := range d.marks {
+		starts[kept] = Offset(at)
+		kept += int(m&begins | m&undecoded/undecoded)
 	}
+	return starts[:kept]
+}
+
+// cut appends the blocks.
+func (d *draft) cut(blocks []Block, starts []Offset) []Block {
+	d.Instructions = make([]byte, (len(d.marks)+7)/8)
 	var block *Block
 	var last *Site
 	sites := d.Sites
-	for i, m := range d.marks {
-		at := Offset(i)
-		if m&(begins|undecoded) == 0 {
-			continue
-		}
+	for _, at := range starts {
+		m := d.marks[at]
 		var site *Site
 		if len(sites) > 0 && sites[0].At == at {
 			site, sites = &sites[0], sites[1:]

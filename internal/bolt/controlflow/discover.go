@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"sort"
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/binary/cfi"
@@ -18,31 +17,26 @@ import (
 type symbol struct {
 	at addr.ELF
 	// index is in the table.
-	index          uint32
-	isFunc, inCode bool
+	index  uint32
+	inCode bool
 }
 
 // sortedSymbols has functions first at each address, and else keeps the order of the table.
 func sortedSymbols(f *elffile.File) []symbol {
 	table := f.Symbols()
-	all := make([]symbol, 0, table.Len())
+	functions := make([]symbol, 0, table.Len())
+	var others []symbol
 	for i := range table.Len() {
 		s := table.At(i)
-		if inMemory, inCode := placeOf(f, &s); inMemory {
-			all = append(all, symbol{at: s.Addr, index: uint32(i), isFunc: s.Type == elf.STT_FUNC, inCode: inCode})
+		switch inMemory, inCode := placeOf(f, &s); {
+		case inMemory && s.Type == elf.STT_FUNC:
+			functions = append(functions, symbol{at: s.Addr, index: uint32(i), inCode: inCode})
+		case inMemory:
+			others = append(others, symbol{at: s.Addr, index: uint32(i), inCode: inCode})
 		}
 	}
-	slices.SortFunc(all, func(a, b symbol) int {
-		switch {
-		case a.at != b.at:
-			return cmp.Compare(a.at, b.at)
-		case a.isFunc == b.isFunc:
-			return cmp.Compare(a.index, b.index)
-		case a.isFunc:
-			return -1
-		}
-		return 1
-	})
+	all := append(functions, others...)
+	addr.Sort(all, func(s *symbol) addr.ELF { return s.at })
 	return all
 }
 
@@ -63,6 +57,9 @@ func placeOf(f *elffile.File, s *elffile.Symbol) (inMemory, inCode bool) {
 // familyName returns the name of the function that a part was split from, or else name. A part's ends in .cold or .warm,
 // which a dot and a number may follow.
 func familyName(name []byte) []byte {
+	if bytes.IndexByte(name, '.') < 0 {
+		return name
+	}
 	stem := name
 	if undigited := bytes.TrimRight(name, "0123456789"); len(undigited) < len(name) && bytes.HasSuffix(undigited, []byte(".")) {
 		stem = undigited[:len(undigited)-1]
@@ -79,17 +76,20 @@ type frameList []cfi.Function
 // readFrames lets the last of those with one start count. It expects about so many.
 func readFrames(file *elffile.File, expected int) frameList {
 	frames := slices.AppendSeq(make(frameList, 0, expected), cfi.New(file).Functions())
-	slices.SortStableFunc(frames, func(a, b cfi.Function) int { return cmp.Compare(a.Start, b.Start) })
+	addr.Sort(frames, func(f *cfi.Function) addr.ELF { return f.Start })
 	slices.Reverse(frames)
 	frames = slices.CompactFunc(frames, func(a, b cfi.Function) bool { return a.Start == b.Start })
 	slices.Reverse(frames)
 	return frames
 }
 
-// at returns the zero value if none starts there.
-func (frames frameList) at(start addr.ELF) cfi.Function {
-	if i := sort.Search(len(frames), func(i int) bool { return frames[i].Start >= start }); i < len(frames) && frames[i].Start == start {
-		return frames[i]
+// take returns the one that starts at an address, or the zero value. It drops those before, so addresses must rise.
+func (frames *frameList) take(start addr.ELF) cfi.Function {
+	for len(*frames) > 0 && (*frames)[0].Start < start {
+		*frames = (*frames)[1:]
+	}
+	if len(*frames) > 0 && (*frames)[0].Start == start {
+		return (*frames)[0]
 	}
 	return cfi.Function{}
 }
@@ -150,7 +150,7 @@ func (b *Binary) addSymbols(file *elffile.File, frames frameList) {
 			}
 			continue
 		default:
-			frame := frames.at(s.Addr)
+			frame := frames.take(s.Addr)
 			last = &extent{name: name, start: s.Addr, end: max(end, frame.End), frame: frame, data: s.Type == elf.STT_OBJECT}
 			section = s.Section
 			b.extents = append(b.extents, last)
@@ -222,5 +222,5 @@ func (b *Binary) findPointers() {
 			}
 		}
 	}
-	slices.SortFunc(b.labels, func(x, y label) int { return cmp.Compare(x.at, y.at) })
+	addr.Sort(b.labels, func(l *label) addr.ELF { return l.at })
 }

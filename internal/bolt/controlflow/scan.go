@@ -134,10 +134,11 @@ func (b *Binary) checkPadding(d *draft) {
 // landingPads returns none if the function's exception table is not in order.
 func (b *Binary) landingPads(d *draft) []addr.ELF {
 	frame := d.extent.frame
+	if frame.LSDAField == 0 {
+		return nil
+	}
 	section := b.sectionAt(frame.LSDA)
 	switch {
-	case frame.LSDAField == 0:
-		return nil
 	case frame.LSDA == 0:
 		b.diagnose(d.Function, frame.LSDAField, "its CIE promises an LSDA, but this field of its FDE is 0")
 		return nil

@@ -1,6 +1,7 @@
 package symbolize
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -38,26 +39,13 @@ type request struct {
 // isCode reports whether a request is for the frames at an address.
 func (r *request) isCode() bool { return r.command == commandCode && r.hasAddress }
 
-// hexValues has one more than the value of each hex digit.
-var hexValues = [256]uint8{
-	'0': 1, '1': 2, '2': 3, '3': 4, '4': 5, '5': 6, '6': 7, '7': 8, '8': 9, '9': 10,
-	'a': 11, 'b': 12, 'c': 13, 'd': 14, 'e': 15, 'f': 16, 'A': 11, 'B': 12, 'C': 13, 'D': 14, 'E': 15, 'F': 16,
-}
-
-// bareAddress reads a line that is only "0x", hex digits and its end, as nearly every line is.
-func bareAddress(line []byte) (a addr.ELF, ok bool) {
-	const maxDigits = 16
-	last := len(line) - 1
-	if last <= len("0x") || last > len("0x")+maxDigits || string(line[:2]) != "0x" || line[last] != '\n' {
+// bareAddress reads a line that is only "0x" and hex digits, as nearly every line is.
+func bareAddress(line []byte) (addr.ELF, bool) {
+	digits, isHex := bytes.CutPrefix(bytes.TrimSuffix(line, []byte("\n")), []byte("0x"))
+	if !isHex {
 		return 0, false
 	}
-	for _, c := range line[2:last] {
-		if hexValues[c] == 0 {
-			return 0, false
-		}
-		a = a<<4 | addr.ELF(hexValues[c]-1)
-	}
-	return a, true
+	return addr.ParseHex(digits)
 }
 
 // cutWord takes off a word, which may be quoted.

@@ -220,7 +220,7 @@ func (b *builder) finish() {
 		b.level = events.SymbolLevel_SYMBOL_LEVEL_LINES
 	}
 	b.addBuckets()
-	slices.SortStableFunc(b.variables, func(a, b variable) int { return cmp.Compare(a.start, b.start) })
+	addr.Sort(b.variables, func(v *variable) addr.ELF { return v.start })
 	if b.unlisted > 0 {
 		b.problems = append(b.problems, fmt.Sprintf("and %d more problems", b.unlisted))
 	}

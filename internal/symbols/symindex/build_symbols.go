@@ -83,15 +83,15 @@ func loaded(f *elffile.File, index elf.SectionIndex) bool {
 // sortSymbols puts the preferred alias last: the largest, and then the latest,
 // as globals follow locals. It drops labels inside a symbol that has a size.
 func sortSymbols(symbols []symbol) []symbol {
-	for i := range symbols {
-		symbols[i].enclosing = uint32(i)
-	}
-	slices.SortFunc(symbols, func(a, b symbol) int {
-		if a.start != b.start {
-			return cmp.Compare(a.start, b.start)
+	addr.Sort(symbols, func(s *symbol) addr.ELF { return s.start })
+	for rest := symbols; len(rest) > 0; {
+		aliases := 1
+		for aliases < len(rest) && rest[aliases].start == rest[0].start {
+			aliases++
 		}
-		return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.enclosing, b.enclosing))
-	})
+		slices.SortStableFunc(rest[:aliases], func(a, b symbol) int { return cmp.Compare(a.size, b.size) })
+		rest = rest[aliases:]
+	}
 	kept := symbols[:0]
 	var end addr.ELF
 	for i, s := range symbols {
