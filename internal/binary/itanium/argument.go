@@ -20,7 +20,7 @@ func (d *Demangler) withArguments(template node, f *functionName) node {
 	d.writeList(first)
 	d.write(">")
 	if f != nil {
-		d.params = d.keep(first)
+		d.shareArguments(first)
 	}
 	d.stack = d.stack[:first]
 	return node{left: d.since(start), base: template.base}
@@ -73,13 +73,23 @@ func (d *Demangler) atDeclaration() bool {
 	return d.peek(0) == 'T' && strings.IndexByte("yknp", d.peek(1)) >= 0
 }
 
-// shareArguments lets a declaration refer to the arguments before it.
+// shareArguments lets T_ refer to the arguments that have been read, which a declaration may do before the list ends.
 func (d *Demangler) shareArguments(first int) {
 	if len(d.parts) > maxText {
 		d.fail()
 	}
+	fewer := d.params
 	d.params = d.keep(first)
 	d.stack = append(d.stack, d.parts[d.params.start:d.params.end]...)
+	if fewer.start == fewer.end {
+		return
+	}
+	// In the types of the declarations so far, T_ still means the same.
+	for i := range d.substitutions {
+		if d.substitutions[i].params == fewer {
+			d.substitutions[i].params = d.params
+		}
+	}
 }
 
 // skipDeclaration reads one only for its substitutions.

@@ -118,7 +118,10 @@ func (d *Demangler) allocated() string {
 	placement := d.bracketed(func() string { return d.listUntil('_') })
 	text := strings.TrimPrefix(placement, "()") + " " + d.typeText()
 	d.takeCode("pi")
-	return text + strings.TrimPrefix(d.bracketed(d.list), "()")
+	if d.take('E') {
+		return text
+	}
+	return text + d.bracketed(d.list)
 }
 
 // primary reads an expression that never needs brackets.

@@ -163,6 +163,7 @@ func (d *Demangler) identifier() string {
 
 // unqualified reads a name, and returns it within a scope, which may be empty.
 func (d *Demangler) unqualified(scope node, f *functionName) node {
+	isFriend := d.take('F')
 	d.take('L') // internal linkage
 	lambda := -1
 	if d.peek(0) == 'U' && d.peek(1) == 'l' {
@@ -176,6 +177,9 @@ func (d *Demangler) unqualified(scope node, f *functionName) node {
 	if scope.left.start != scope.left.end {
 		start = d.extend(scope.left)
 		d.write("::")
+	}
+	if isFriend {
+		d.write("friend ")
 	}
 	var n node
 	c, next := d.peek(0), d.peek(1)

@@ -70,7 +70,8 @@ var operators = map[string]operator{
 	"lS": {"<<=", infixed, assignment}, "rS": {">>=", infixed, assignment},
 	"cm": {",", infixed, comma},
 
-	"dt": {".", member, postfix}, "pt": {"->", member, postfix}, "ds": {".*", member, pointerToMember}, "pm": {"->*", member, pointerToMember},
+	"dt": {".", member, postfix}, "pt": {"->", member, postfix},
+	"ds": {".*", member, pointerToMember}, "pm": {"->*", member, pointerToMember},
 	"cl": {"()", call, postfix}, "ix": {"[]", subscript, postfix}, "qu": {"?", choice, conditional},
 
 	"cv": {"", conversion, cast},
