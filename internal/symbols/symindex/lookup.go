@@ -77,7 +77,7 @@ func (x *Index) StringCount() int { return len(x.stringEnds) }
 // Text returns a string, which points into the index.
 func (x *Index) Text(ref StringRef) []byte {
 	start, end := recordAt(x.stringEnds, ref-1), recordAt(x.stringEnds, ref)
-	if start >= end || int(end) > len(x.strings) {
+	if ref == 0 || start >= end || int(end) > len(x.strings) {
 		return nil
 	}
 	return x.strings[start:end:end]
