@@ -1,6 +1,8 @@
 package dwarf
 
 import (
+	"encoding/binary"
+
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/binary/bytesio"
 )
@@ -102,8 +104,17 @@ func (e *Entry) StaticAddress() (a addr.ELF, ok bool) {
 // Read decodes the entry at offset into e.
 func (u *Unit) Read(offset InfoOffset, e *Entry) bool {
 	u.open()
-	c := u.cursorAt(offset)
-	return offset >= u.root && c.Next() && c.Offset == offset && c.Read(e)
+	r := bytesio.At(u.data.info[:u.end], uint64(offset))
+	code := r.ULEB()
+	if offset < u.root || code == 0 {
+		return false
+	}
+	a := u.abbrev(code)
+	if a == nil {
+		return false
+	}
+	e.Unit, e.Offset = u, offset
+	return e.decode(a, &r)
 }
 
 // Root returns where the unit's first entry is.
@@ -169,23 +180,30 @@ func (c *Cursor) Has(a Attr) bool { return c.current.kept&(1<<a) != 0 }
 
 // Read decodes the current entry into e. It may be called once for an entry.
 func (c *Cursor) Read(e *Entry) bool {
-	e.Ref = Ref{c.unit, c.Offset}
-	e.Tag = c.Tag
-	e.present = c.current.kept
-	for i := range c.current.specs {
-		switch spec := &c.current.specs[i]; {
-		case spec.size == variableSize:
-			e.values[spec.attr] = c.unit.read(&c.r, spec.form)
-		case spec.attr == attrOther:
-			c.r.Skip(uint64(spec.size))
+	e.Unit, e.Offset = c.unit, c.Offset
+	c.unread = false
+	return e.decode(c.current, &c.r)
+}
+
+// decode reads the attributes, given the entry's unit.
+func (e *Entry) decode(a *abbrev, r *bytesio.Reader) bool {
+	e.Tag = a.tag
+	e.present = a.kept
+	for i := range a.specs {
+		spec := &a.specs[i]
+		v := &e.values[spec.attr]
+		switch {
+		case spec.size > 0 && spec.size <= 8 && r.Len() >= 8:
+			// One load and a mask serve every size, with no branch on it.
+			*v = value{form: spec.form, number: binary.LittleEndian.Uint64(r.Data[r.Pos:]) & (^uint64(0) >> (64 - 8*uint(spec.size)))}
+			r.Pos += int(spec.size)
 		case spec.form == formFlagPresent:
-			e.values[spec.attr] = value{form: spec.form, number: 1}
+			*v = value{form: spec.form, number: 1}
 		case spec.form == formImplicitConst:
-			e.values[spec.attr] = value{form: spec.form, number: uint64(spec.constant)}
+			*v = value{form: spec.form, number: uint64(spec.constant)}
 		default:
-			e.values[spec.attr] = value{form: spec.form, number: c.r.Uint(int(spec.size))}
+			*v = e.Unit.read(r, spec.form)
 		}
 	}
-	c.unread = false
-	return !c.r.Failed
+	return !r.Failed
 }

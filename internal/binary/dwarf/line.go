@@ -232,16 +232,20 @@ type lineMachine struct {
 }
 
 func (m *lineMachine) emit() {
-	lines := m.table.Lines
-	switch last := len(lines) - 1; {
+	t := m.table
+	switch last := len(t.Lines) - 1; {
 	case last < m.first:
 		m.opening = m.row
-		m.table.Lines = append(m.table.Lines, m.row)
-	case m.row.Address > lines[last].Address:
-		m.table.Lines = append(m.table.Lines, m.row)
-	case m.row.Address == lines[last].Address:
-		lines[last] = m.row
+		t.Lines = append(t.Lines, Line{})
+	case m.row.Address > t.Lines[last].Address:
+		t.Lines = append(t.Lines, Line{})
+	case m.row.Address < t.Lines[last].Address:
+		m.row.Discriminator = 0
+		return
 	}
+	// One of the fields has just been written, and a copy of the whole row would have to wait for that.
+	l := &t.Lines[len(t.Lines)-1]
+	l.Address, l.File, l.Line, l.Column, l.Discriminator = m.row.Address, m.row.File, m.row.Line, m.row.Column, m.row.Discriminator
 	m.row.Discriminator = 0
 }
 

@@ -80,7 +80,7 @@ func (u *Unit) Outline() ([]Node, error) {
 	return u.outline.nodes, u.outline.err
 }
 
-// walk appends the unit's nodes. It is a Cursor's loop with the position kept in a variable, which makes it twice as fast.
+// walk appends the unit's nodes. It does without a Cursor, so that its position stays in a register.
 func (u *Unit) walk(nodes []Node) ([]Node, error) {
 	data := u.data.info[:u.end]
 	var known []abbrev
@@ -120,9 +120,9 @@ func (u *Unit) walk(nodes []Node) ([]Node, error) {
 		if at > len(data) {
 			return nodes, u.damageAt(InfoOffset(start))
 		}
-		switch {
-		case a.role == 0:
-		case a.role == isParameter:
+		switch a.role {
+		case 0:
+		case isParameter:
 			if open != noNode && depth == childDepth {
 				nodes[open].HasParameters = true
 			}

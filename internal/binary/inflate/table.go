@@ -27,7 +27,9 @@ const (
 	isLink
 )
 
-func newEntry(kind entry, value, extraBits int) entry { return kind | entry(value)<<16 | entry(extraBits) }
+func newEntry(kind entry, value, extraBits int) entry {
+	return kind | entry(value)<<16 | entry(extraBits)
+}
 
 func (e entry) withCode(length uint8) entry { return e + entry(length)<<8 + entry(length) }
 

@@ -24,18 +24,18 @@ type symbol struct {
 // sortedSymbols has functions first at each address, and else keeps the order of the table.
 func sortedSymbols(f *elffile.File) []symbol {
 	table := f.Symbols()
-	functions := make([]symbol, 0, table.Len())
+	all := make([]symbol, 0, table.Len())
 	var others []symbol
 	for i := range table.Len() {
 		s := table.At(i)
 		switch inMemory, inCode := placeOf(f, &s); {
 		case inMemory && s.Type == elf.STT_FUNC:
-			functions = append(functions, symbol{at: s.Addr, index: uint32(i), inCode: inCode})
+			all = append(all, symbol{at: s.Addr, index: uint32(i), inCode: inCode})
 		case inMemory:
 			others = append(others, symbol{at: s.Addr, index: uint32(i), inCode: inCode})
 		}
 	}
-	all := append(functions, others...)
+	all = append(all, others...)
 	addr.Sort(all, func(s *symbol) addr.ELF { return s.at })
 	return all
 }
