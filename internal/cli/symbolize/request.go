@@ -1,6 +1,7 @@
 package symbolize
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -35,6 +36,18 @@ type request struct {
 	malformed  bool
 }
 
+// isCode reports whether a request is for the frames at an address.
+func (r *request) isCode() bool { return r.command == commandCode && r.hasAddress }
+
+// bareAddress reads a line that is only "0x" and hex digits, as nearly every line is.
+func bareAddress(line []byte) (addr.ELF, bool) {
+	digits, isHex := bytes.CutPrefix(bytes.TrimSuffix(line, []byte("\n")), []byte("0x"))
+	if !isHex {
+		return 0, false
+	}
+	return addr.ParseHex(digits)
+}
+
 // cutWord takes off a word, which may be quoted.
 func cutWord(line string) (word, rest string) {
 	line = strings.TrimLeft(line, " \t")
@@ -50,12 +63,6 @@ func cutWord(line string) (word, rest string) {
 
 func (o *Options) parseRequest(line string) (r request, err error) {
 	line = strings.TrimSpace(line)
-	// Nearly every line is a bare address.
-	if digits, isHex := strings.CutPrefix(line, "0x"); isHex && o.object != "" {
-		if number, err := strconv.ParseUint(digits, 16, 64); err == nil {
-			return request{module: o.object, address: addr.ELF(number), hasAddress: true}, nil
-		}
-	}
 	if word, rest := cutWord(line); rest != "" {
 		if c, ok := commands[word]; ok {
 			r.command, line = c, strings.TrimLeft(rest, " \t")
