@@ -24,8 +24,12 @@ const (
 
 func main() {
 	runner.ServeAsHelper()
-	delayFirstCollection()
 	args := os.Args[1:]
+	if len(args) > 0 && args[0] == "bolt" {
+		delayFirstCollection(boltHeapMiB)
+	} else {
+		delayFirstCollection(usualHeapMiB)
+	}
 	// Sanitizers start a symbolizer only under such a name.
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "llvm-symbolizer") {
 		args = append([]string{"symbolize"}, args...)
@@ -33,12 +37,15 @@ func main() {
 	os.Exit(execute(args))
 }
 
-// delayFirstCollection lets the heap reach 32 MiB, not 4, before garbage is first collected. Most commands have ended by then.
-func delayFirstCollection() {
+// Most commands have ended before their heap is this large. `bolt` keeps nearly all that it allocates.
+const usualHeapMiB, boltHeapMiB = 32, 64
+
+// delayFirstCollection lets the heap reach a size, and not only 4 MiB, before garbage is first collected.
+func delayFirstCollection(heapMiB int) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	const initial = 800
+	initial := 100 * heapMiB / 4
 	restore := func(usual int) {
 		if chosen := debug.SetGCPercent(usual); chosen != initial {
 			debug.SetGCPercent(chosen) // the command has set its own
