@@ -51,6 +51,31 @@ func TestTheReportSaysWhatWasDoneThroughThePointer(t *testing.T) {
 	}
 }
 
+func TestAFieldAfterACastIsNotNamedByTheDeclaredType(t *testing.T) {
+	const atArea = "s: reading at the offset of field `area`"
+	// Each case has what is said with the source, and without it.
+	cases := map[string][2]string{
+		"plain":    {"s: reading field `area`", atArea},
+		"alike":    {"s: reading field `width`", atArea},
+		"narrow":   {"s: reading field `y`", "s: "},
+		"macro":    {atArea, atArea},
+		"chain":    {": ", "s->next: reading at the offset of field `area`"},
+		"renamed":  {"l: reading field `width`", "l: reading at the offset of field `width`"},
+		"floating": {"s: ", "s: "},
+	}
+	for i, flags := range [][]string{{"-g", "-O2"}, {"-g", "-O2", "-fdebug-prefix-map=" + testprog.Source("programs") + "=/gone"}} {
+		y := e2e.NewYard(t)
+		y.Up()
+		program := testprog.Compile(t, "gcc", "programs/casts.c", flags...)
+		for name, want := range cases {
+			o := y.Crash(program, name).Latest
+			if got := o.Expression + ": " + o.ExpressionUse; got != want[i] {
+				t.Errorf("%s with %v: got %q, want %q", name, flags, got, want[i])
+			}
+		}
+	}
+}
+
 func TestAPointerIsNamedInEachFormOfDebugInformation(t *testing.T) {
 	for _, flags := range [][]string{
 		{"g++", "-O2", "-gdwarf-4"}, {"g++", "-O2", "-gsplit-dwarf"}, {"g++", "-O0", "-gz", "-no-pie"}, {"g++", "-O2", "-flto"},

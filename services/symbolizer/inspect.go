@@ -72,6 +72,8 @@ type inspection struct {
 	*service
 	o     *events.Occurrence
 	named map[string]*module
+	// asked is the call whose pointer is to be named.
+	asked *events.Frame
 	// failure is a reason that may pass.
 	failure error
 }
@@ -91,7 +93,7 @@ func (s *service) inspect(ctx context.Context, o *events.Occurrence, named map[s
 	defer s.inspector.mu.Unlock()
 	err := mmap.Guard(func() error {
 		if isAsked {
-			in.namePointer(question)
+			in.namePointer(ctx, question)
 		}
 		in.addVariables()
 		return nil

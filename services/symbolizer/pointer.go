@@ -1,16 +1,20 @@
 package symbolizer
 
 import (
+	"context"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
+	"github.com/stackyard/stackyard/internal/binary/elffile"
 	"github.com/stackyard/stackyard/internal/binary/funcname"
+	"github.com/stackyard/stackyard/internal/fileio/sourcefile"
 	"github.com/stackyard/stackyard/internal/occurrence"
 	"github.com/stackyard/stackyard/internal/occurrence/signals"
 	"github.com/stackyard/stackyard/internal/plaintext/lazy"
 	"github.com/stackyard/stackyard/internal/symbols/debuginfo"
+	"github.com/stackyard/stackyard/internal/symbols/sources"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -51,6 +55,7 @@ func (in *inspection) askForPointer() (q pointerQuestion, isAsked bool) {
 			passed = jumps[len(jumps)-1]
 		}
 		q.module, q.indexKey = f.GetModuleId(), in.named[f.GetModuleId()].GetIndexKey()
+		in.asked = calls[own]
 		q.site = debuginfo.Site{At: occurrence.SiteOf(f), Hidden: own}
 		switch {
 		case q.cause == events.Cause_CAUSE_NULL_CALL:
@@ -83,26 +88,42 @@ func publicName(f *events.Frame) string {
 	return internalName().ReplaceAllString(funcname.Canonical(f.GetFunction()), "")
 }
 
-func (in *inspection) namePointer(q pointerQuestion) {
+func (in *inspection) namePointer(ctx context.Context, q pointerQuestion) {
 	m := in.debugInfo(q.module)
 	if m == nil {
 		return
 	}
+	site := q.site
+	site.Statement = in.statementOf(ctx, in.asked)
 	var p debuginfo.Pointer
 	switch {
 	case q.cause == events.Cause_CAUSE_NULL_CALL:
-		p, _ = m.NameCallee(q.site)
+		p, _ = m.NameCallee(site)
 	case q.passedIn != 0:
-		p, _ = m.NameArgument(q.site, q.passedIn, q.callee)
+		p, _ = m.NameArgument(site, q.passedIn, q.callee)
 	default:
 		fault := debuginfo.Fault{Address: q.address, HasAddress: signals.HasDataAddress(in.o.GetSignal()), Registers: in.o.GetRegisters()}
-		p, _ = m.NameAccess(q.site, fault)
+		p, _ = m.NameAccess(site, fault)
 	}
 	setPointer(in.o, p)
 	// Without an address, the answer depends on the registers.
 	if q.cause != events.Cause_CAUSE_GENERAL_PROTECTION {
 		in.inspector.pointers.Add(q, p)
 	}
+}
+
+// statementOf reads only source that is quick to get, as the crash waits for it: this machine's own, or an upload.
+func (in *inspection) statementOf(ctx context.Context, f *events.Frame) debuginfo.Statement {
+	var text string
+	if built := occurrence.BuiltAt(in.o, f); built != nil && !in.Bus.Fleet {
+		path := sourcefile.Locate(f.GetFile(), occurrence.ModuleOf(in.o, f).GetPath())
+		text, _ = sourcefile.Read(path, built.AsTime()) // without it, the report claims less
+	}
+	if text == "" {
+		uploaded, _ := in.uploadedText(ctx, elffile.ID(f.GetModuleId()), &sources.File{Path: f.GetFile()})
+		text = string(uploaded)
+	}
+	return debuginfo.Statement(sourcefile.StatementAt(f.GetFile(), text, f.GetLine()))
 }
 
 func setPointer(o *events.Occurrence, p debuginfo.Pointer) {

@@ -2,8 +2,6 @@ package symbolizer
 
 import (
 	"hash/crc32"
-	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -21,8 +19,6 @@ import (
 const (
 	// maxDigested is how many of the innermost frames may be blamed, with those of an unoptimised standard library among them.
 	maxDigested = 48
-	// maxStatementLines is how far a statement is followed in each direction.
-	maxStatementLines = 5
 	// nearbyLines is how far in each direction statements count as near.
 	nearbyLines   = 25
 	maxStatements = 8192
@@ -96,32 +92,5 @@ func (at sourceLine) read() statement {
 
 // digest returns that of the statement which holds a line.
 func (at sourceLine) digest(lines []string, i int) uint32 {
-	first, last := i, i
-	// Compilers of C and C++ differ in which line of a long statement they name.
-	if !slices.Contains([]string{".go", ".rs", ".py", ".js", ".mjs", ".cjs"}, filepath.Ext(at.file)) {
-		for limit := max(0, first-maxStatementLines); first > limit && !endsStatement(lines[first-1]); {
-			first--
-		}
-		for limit := min(len(lines)-1, last+maxStatementLines); last < limit && !endsStatement(lines[last]); {
-			last++
-		}
-	}
-	var code strings.Builder
-	for _, line := range lines[first : last+1] {
-		code.WriteString(withoutLayout(line))
-	}
-	return crc32.ChecksumIEEE([]byte(code.String()))
-}
-
-func withoutLayout(line string) string {
-	words := strings.Fields(line)
-	if comment := slices.IndexFunc(words, func(w string) bool { return strings.HasPrefix(w, "//") || w == "/*" }); comment >= 0 {
-		words = words[:comment]
-	}
-	return strings.Join(words, "")
-}
-
-func endsStatement(line string) bool {
-	code := withoutLayout(line)
-	return code == "" || code[0] == '#' || strings.ContainsAny(code, ";{}") || strings.HasSuffix(code, ":") || strings.HasSuffix(code, "*/")
+	return crc32.ChecksumIEEE([]byte(strings.Join(sourcefile.Statement(at.file, lines, i), "")))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stackyard/stackyard/internal/binary/dwarf"
 	"github.com/stackyard/stackyard/internal/binary/x86"
 	"github.com/stackyard/stackyard/internal/occurrence/signals"
+	"github.com/stackyard/stackyard/internal/plaintext/lazy"
 )
 
 // Site is an instruction that met a bad pointer, or that passed one on.
@@ -17,6 +18,8 @@ type Site struct {
 	At addr.ELF
 	// Hidden is how many of its innermost inlined calls are a library's, whose names mean nothing to the user.
 	Hidden int
+	// Statement is that of the innermost call which is not hidden.
+	Statement Statement
 }
 
 // Fault is what is known of an access that failed.
@@ -42,25 +45,27 @@ func (m *Module) NameAccess(site Site, fault Fault) (Pointer, bool) {
 	if inst == nil {
 		return Pointer{}, false
 	}
-	operand, verb := accessOf(inst)
+	operand, how := accessOf(inst)
 	base, displacement, known := fault.split(operand, inst.Op != 0)
 	if !known || t.code.IsStack(operand.Base) {
 		return Pointer{}, false
 	}
 	operand.Disp = int64(displacement)
 	var best Pointer
+	var surest certainty
 	for _, r := range t.address(operand, inst.Address) {
 		p := Pointer{Expression: r.pointer}
 		if r.index == nil {
 			p.Value = base + uint64(displacement) - uint64(r.at)
 		}
-		if !r.hasPointer() || !r.isToBlame(p.Value, fault) {
+		if !r.hasPointer() || !r.isToBlame(p.Value, fault) || site.Statement.disowns(r.pointer) {
 			continue
 		}
 		// Of two names for one pointer, that with the right type is the one that the statement uses.
-		p.Use = r.use(verb)
-		if best.Expression == "" || best.Use == "" && p.Use != "" {
-			best = p
+		var sure certainty
+		p.Use, sure = r.use(how, site.Statement)
+		if best.Expression == "" || sure > surest {
+			best, surest = p, sure
 		}
 	}
 	if t.language == dwarf.LanguageGo && inst.Op == x86asm.TEST { // which only checks for nil
@@ -86,26 +91,29 @@ func (f Fault) mayBeMisaligned(pointer uint64) bool {
 	return !f.HasAddress && extend(pointer, addressBits, true) == pointer
 }
 
+// floatingArithmetic matches what computes with one number of floating point. Compilers move any bytes with the other instructions.
+var floatingArithmetic = lazy.Regexp(`^((ADD|SUB|MUL|DIV|MIN|MAX|SQRT|U?COMI)S[SD]|CVTT?S[SD]2..)$`)
+
 // accessOf returns an instruction's one operand in memory, or one that has no base.
-func accessOf(inst *dataflow.Instruction) (operand x86asm.Mem, verb string) {
+func accessOf(inst *dataflow.Instruction) (operand x86asm.Mem, how access) {
 	count := 0
-	verb = "reading"
+	how = access{verb: "reading", size: offset(inst.MemBytes), isFloating: floatingArithmetic().MatchString(inst.Op.String())}
 	for i, arg := range inst.Args {
 		if found, isMemory := arg.(x86asm.Mem); isMemory {
 			operand = found
 			count++
 			if i == 0 && inst.WritesFirstOperand() {
-				verb = "writing"
+				how.verb = "writing"
 			}
 		}
 	}
 	if count != 1 || operand.Segment == x86asm.FS || operand.Segment == x86asm.GS || inst.Op == x86asm.LEA {
-		return x86asm.Mem{}, ""
+		return x86asm.Mem{}, access{}
 	}
 	if name := inst.Op.String(); inst.Op == 0 || strings.HasPrefix(name, "F") {
-		verb = "using" // their operands do not show which way they go
+		how.verb = "using" // their operands do not show which way they go
 	}
-	return operand, verb
+	return operand, how
 }
 
 // split returns the value of an operand's base, and its displacement. It fails if the operand does not give the fault's address.
@@ -146,9 +154,10 @@ func (m *Module) NameArgument(site Site, passedIn x86asm.Reg, callee string) (Po
 	}
 	for _, r := range t.register(passedIn, inst.Address) {
 		switch {
-		case !r.hasPointer():
+		case !r.hasPointer(), site.Statement.disowns(r.pointer):
 		case r.at != 0: // it is the address of a field that is passed
-			return Pointer{Expression: r.pointer, Use: r.use("using")}, true
+			use, _ := r.use(access{verb: "using"}, site.Statement)
+			return Pointer{Expression: r.pointer, Use: use}, true
 		case callee == "":
 			return Pointer{Expression: r.pointer, Use: "passing it to a library"}, true
 		default:
@@ -165,7 +174,7 @@ func (m *Module) NameCallee(site Site) (Pointer, bool) {
 		return Pointer{}, false
 	}
 	for _, r := range t.operand(inst.Args[0], inst) {
-		if r.hasPointer() && r.underlying().is(dwarf.TagSubroutineType) {
+		if r.hasPointer() && r.underlying().is(dwarf.TagSubroutineType) && !site.Statement.disowns(r.pointer) {
 			return Pointer{Expression: r.pointer, Use: "calling it"}, true
 		}
 	}

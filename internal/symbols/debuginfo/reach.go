@@ -50,20 +50,6 @@ func (r reach) load() []reach {
 	return []reach{next}
 }
 
-// use says what an access at this address does.
-func (r reach) use(verb string) string {
-	leaf, _ := r.leaf()
-	switch {
-	case leaf.isVirtualTable:
-		return "calling a virtual method"
-	case leaf.field != "":
-		return fmt.Sprintf("%s field `%s`", verb, leaf.field)
-	case r.size() > 0 && !r.underlying().isStruct():
-		return verb + " through it"
-	}
-	return ""
-}
-
 // path is the way from an object down to one of its parts.
 type path struct {
 	reach
@@ -71,6 +57,7 @@ type path struct {
 	field string
 	// isHidden says that it has gone on into what the source does not show, and text has stopped before that.
 	isHidden, isVirtualTable, inVector, isVectorStart bool
+	isBitField                                        bool
 }
 
 // leaf goes down to the number or pointer that lies at the address.
@@ -158,6 +145,7 @@ func (p *path) enterMember() bool {
 	// Only a vector that the source names, and none within another of the library's classes.
 	p.inVector = p.inVector || !p.isHidden && strings.HasPrefix(p.ownName(), "vector<")
 	p.isVectorStart = p.inVector && m.name == "_M_start"
+	p.isBitField = m.bits > 0
 	p.addField(m.name)
 	p.isSmart = p.isSmart && !strings.Contains(m.name, "refcount") && !strings.Contains(m.name, "cntrl")
 	p.dataType, p.at = m.dataType, p.at-m.at

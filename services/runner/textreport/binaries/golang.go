@@ -7,6 +7,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/binary/pclntab"
+	"github.com/stackyard/stackyard/internal/fileio/sourcefile"
 	"github.com/stackyard/stackyard/internal/occurrence/grouping"
 	"github.com/stackyard/stackyard/internal/occurrence/signals"
 	"github.com/stackyard/stackyard/internal/process/objfile"
@@ -86,9 +87,20 @@ func (w *binding) nameNilPointer(file *objfile.File, at addr.ELF, calls []*event
 		return
 	}
 	if m := debuginfo.Open(sources); m != nil {
-		p, _ := m.NameAccess(debuginfo.Site{At: at, Hidden: own}, debuginfo.Fault{Address: addr.Runtime(w.Signal.Address), HasAddress: true})
+		site := debuginfo.Site{At: at, Hidden: own, Statement: w.statementOf(file, calls[own])}
+		p, _ := m.NameAccess(site, debuginfo.Fault{Address: addr.Runtime(w.Signal.Address), HasAddress: true})
 		w.Expression, w.ExpressionUse, w.ExpressionValue = p.Expression, p.Use, p.Value
 	}
+}
+
+// statementOf reads no source for a container, whose paths do not mean this machine's files.
+func (w *binding) statementOf(file *objfile.File, f *events.Frame) debuginfo.Statement {
+	info, err := file.Stat()
+	if err != nil || w.Root != nil {
+		return ""
+	}
+	text, _ := sourcefile.Read(sourcefile.Locate(f.File, file.Path), info.ModTime()) // without it, the report claims less
+	return debuginfo.Statement(sourcefile.StatementAt(f.File, text, f.Line))
 }
 
 // findGoCode returns an address in the instruction of a physical frame, which calls ends with.

@@ -1,0 +1,126 @@
+package debuginfo
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/stackyard/stackyard/internal/binary/dwarf"
+	"github.com/stackyard/stackyard/internal/plaintext/lazy"
+)
+
+// A cast leaves no trace in the code, so a pointer's declared type only suggests which field an instruction uses. The field
+// is named outright if the statement's text has it. Otherwise the report claims no more than its offset, and only if the
+// instruction could be an access to it.
+
+// certainty ranks what can be said of the use of a pointer.
+type certainty int
+
+const (
+	unknownUse certainty = iota
+	byDeclaration
+	bySource
+)
+
+// access is what an instruction does to memory.
+type access struct {
+	verb string
+	// size is 0 if it is not known.
+	size       offset
+	isFloating bool
+}
+
+// fits reports whether an access could be to the whole of the number or pointer that a path ends in.
+func (a access) fits(leaf path) bool {
+	if leaf.isBitField { // the compiler takes as many of its neighbours along as it likes
+		return !a.isFloating
+	}
+	return leaf.at == 0 && (a.size == 0 || a.size == leaf.size()) && (!a.isFloating || leaf.isFloating())
+}
+
+// isFloating is asked of an underlying type.
+func (t dataType) isFloating() bool {
+	return t.is(dwarf.TagBaseType) && encoding(t.e.Uint(dwarf.AttrEncoding)) == encodingFloat
+}
+
+// use says what an access at this address does.
+func (r reach) use(a access, s Statement) (string, certainty) {
+	naming := func(field string) string { return fmt.Sprintf("%s field `%s`", a.verb, field) }
+	leaf, isLeaf := r.leaf()
+	fits := !isLeaf || a.fits(leaf)
+	isWritten := leaf.field != "" && s.selects(r.pointer, leaf.field)
+	cast := s.fieldsAfterCast(r.pointer)
+	switch {
+	case isWritten && (fits || len(cast) == 0):
+		return naming(leaf.field), bySource
+	case len(cast) == 1:
+		return naming(cast[0]), bySource
+	case len(cast) > 1:
+	case leaf.isVirtualTable && fits:
+		return "calling a virtual method", byDeclaration
+	case leaf.field != "" && fits:
+		return fmt.Sprintf("%s at the offset of field `%s`", a.verb, leaf.field), byDeclaration
+	case r.size() > 0 && !r.underlying().isStruct():
+		return a.verb + " through it", byDeclaration
+	}
+	return "", unknownUse
+}
+
+// Statement is the source text of one, or "" if that is not at hand.
+type Statement string
+
+var (
+	// selection matches the use of a field. It also matches a call, by its parenthesis.
+	selection = lazy.Regexp(`(?:->|\.)\s*([A-Za-z_]\w*)(\s*\()?`)
+	anyWord   = lazy.Regexp(`\w+`)
+	// pointerCast matches one of C, C++, Rust or Go.
+	pointerCast = lazy.Regexp(`\w\s*\*+\s*\)\s*[\w(&*]|_cast\s*<|\bas\s+\*|\.cast\b|unsafe\.Pointer\(`)
+)
+
+// selects reports whether the statement uses a field by name. A method may use its own object's without naming the object.
+func (s Statement) selects(pointer, field string) bool {
+	pattern, group := selection(), 1
+	if pointer == "this" {
+		pattern, group = anyWord(), 0
+	}
+	for _, m := range pattern.FindAllStringSubmatch(string(s), -1) {
+		if m[group] == field {
+			return true
+		}
+	}
+	return false
+}
+
+// fieldsAfterCast returns the distinct fields that the statement takes from a pointer which it has cast.
+func (s Statement) fieldsAfterCast(pointer string) (fields []string) {
+	if s == "" {
+		return nil
+	}
+	name := regexp.QuoteMeta(pointer)
+	pattern, err := regexp.Compile(`(?:(?:\)\(*|[*&]>\(\*?|unsafe\.Pointer\()` + name + `|\(` + name + `as\*\w+)\)+(?:->|\.)(\w+)(\(?)`)
+	if err != nil { // the name is not UTF-8
+		return nil
+	}
+	seen := map[string]bool{}
+	for _, m := range pattern.FindAllStringSubmatch(strings.Join(strings.Fields(string(s)), ""), -1) {
+		if isCall := m[2] != ""; !isCall && !seen[m[1]] {
+			seen[m[1]] = true
+			fields = append(fields, m[1])
+		}
+	}
+	return fields
+}
+
+// disowns reports whether a pointer was probably loaded through a cast, and so from another field than its name says.
+func (s Statement) disowns(pointer string) bool {
+	if !pointerCast().MatchString(string(s)) {
+		return false
+	}
+	for _, m := range selection().FindAllStringSubmatchIndex(pointer, -1) {
+		holder, field := pointer[:m[0]], pointer[m[2]:m[3]]
+		if len(s.fieldsAfterCast(holder)) > 0 && !s.selects(holder, field) {
+			return true
+		}
+	}
+	return false
+}
