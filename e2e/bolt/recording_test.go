@@ -139,6 +139,10 @@ func TestCodeThatIsNotEmulatedStaysHot(t *testing.T) {
 	counts := map[string]uint64{}
 	for edge, n := range testprog.ReadEdges(t, fdata) {
 		counts[strings.Fields(edge)[2]] += n
+		// Only main calls these, and they call nothing outside the binary.
+		if from, to := strings.Fields(edge)[0], strings.Fields(edge)[2]; from == "[unknown]" && (to == "vectors" || to == "unforeseeable") {
+			t.Errorf("the edge %s was never taken", edge)
+		}
 	}
 	// Without their weights, each would have less than a hundredth.
 	if least := counts["plain"] / 30; counts["vectors"] < least || counts["unforeseeable"] < least {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/stackyard/stackyard/internal/binary/x86"
 	"github.com/stackyard/stackyard/internal/bolt/branch"
 	"github.com/stackyard/stackyard/pkg/events"
 )
@@ -15,7 +16,7 @@ import (
 //
 // So each short burst is counted at the address where it began. A function that has fewer traces than its short bursts
 // would have given at the usual length is weighted up to that number. All of its traces grow by the same factor,
-// which leaves the odds of its branches as they were.
+// which leaves the odds of its branches as they were. Only recorded traces grow, so the profile gains no edge by it.
 
 // minShortBursts is how many it takes to prove that a function is hot. Fewer may be chance.
 const minShortBursts = 8
@@ -64,7 +65,9 @@ func (p *Profile) findUnderweight() map[*function]*weight {
 		}
 	}
 	for _, w := range underweight {
-		w.due = uint64(float64(w.shortBursts) * usualLength)
+		if w.counted > 0 { // else there is no trace to weight
+			w.due = uint64(float64(w.shortBursts) * usualLength)
+		}
 	}
 	return underweight
 }
@@ -82,17 +85,19 @@ func (p *Profile) weigh() *branch.Counts {
 		if w == nil || n.Taken == 0 {
 			continue
 		}
-		if p.at(t.From) != f {
-			t.From = branch.Outside // so that the caller's counts stay as they are
+		if located := p.locate(t); located.isJumpFromAnotherFunction() {
+			// The odds of that function's branches are to stay as they are, so only the run is added.
+			t = branch.Trace{To: t.To, End: t.End, Kind: branch.Run}
 		}
-		added.Add(t, branch.Count{Taken: uint64(float64(n.Taken) * share(w.due-w.counted, w.counted))})
-	}
-	for f, w := range p.weights {
-		if w.counted == 0 {
-			added.Add(branch.Trace{From: branch.Outside, To: f.Start, End: branch.NoRun}, branch.Count{Taken: w.due})
+		if t.Kind != branch.Run || t.End != branch.NoRun {
+			added.Add(t, branch.Count{Taken: uint64(float64(n.Taken) * share(w.due-w.counted, w.counted))})
 		}
 	}
 	return added
+}
+
+func (t *located) isJumpFromAnotherFunction() bool {
+	return t.site != nil && t.from.function != t.to.function && !t.site.Kind.IsCall() && t.site.Kind != x86.Return
 }
 
 // weighted returns the counts with the added traces.

@@ -35,8 +35,7 @@ func TestFunctionsWithShortBurstsAreWeightedByTheirTime(t *testing.T) {
 	}
 	want := testprog.Edges{
 		"recurse 4 recurse 0": 50000, "recurse 2 recurse 4": 50000,
-		"loop b loop 0": 18750, "loop 2 loop 4": 6250, "_start 0 loop 0": 25, "[unknown] 0 loop 0": 6225,
-		"[unknown] 0 leaf 0": 10000,
+		"loop b loop 0": 18750, "loop 2 loop 4": 6250, "_start 0 loop 0": 6250,
 	}
 	fdata := write("fdata")
 	wantEdges(t, "fdata", testprog.ReadEdges(t, fdata), want)
