@@ -58,6 +58,33 @@ func TestRaceCorpusGivesFourIssues(t *testing.T) {
 	}
 }
 
+func TestGoWithoutTracebacksGivesTheSameIssueUnderRun(t *testing.T) {
+	t.Parallel()
+	program := testprog.Compile(t, "go", "programs/silent.go", "-ldflags=")
+	described := func(setting, name string) (all []string) {
+		y := e2e.NewYard(t)
+		y.Env = []string{"GOTRACEBACK=" + setting}
+		if r := y.Run(program, name); r.Status != 2 {
+			t.Fatal(r)
+		}
+		issue := y.OnlyIssue()
+		for _, f := range issue.Latest.Stacks[0].Frames {
+			all = append(all, fmt.Sprint(f.Function, f.File, f.Line, f.Inlined))
+		}
+		return append(all, issue.Id, issue.Title, issue.Latest.Message, issue.Latest.Expression, fmt.Sprint(issue.Count))
+	}
+	for _, name := range []string{"nil", "generic", "again", "goroutine", "unlock", "deadlock", "overflow"} {
+		if diff := cmp.Diff(described("single", name), described("none", name)); diff != "" {
+			t.Errorf("%s (-single +none):\n%s", name, diff)
+		}
+	}
+	y := e2e.NewYard(t)
+	y.Env = []string{"GOTRACEBACK=none"}
+	if r := y.Run(program, "pretend"); len(y.Issues()) > 0 {
+		t.Errorf("a program that only prints such words has failed: %v", r)
+	}
+}
+
 func TestPrintedFailuresGroupAlikeFromRunAndIngest(t *testing.T) {
 	t.Parallel()
 	type command = []string

@@ -52,11 +52,14 @@ type writer struct {
 	panicStacks []panicStack
 	// wasInScript is of the latest traceback that reached the start of its program.
 	wasInScript bool
+	// goTraceback is the one that Go would print, until it does.
+	goTraceback string
 }
 
 func (w *writer) write(thread procfs.ID, text []byte) (matters bool) {
 	w.thread, w.gone = thread, false
 	w.notePanic(text)
+	w.noteGoFailure(text)
 	_, _ = w.scanner.Write(text) // stderr may hold anything
 	w.noteTraceback(text)
 	w.noteProcess()
@@ -118,6 +121,7 @@ func (w *writer) found(r *textreport.Report) {
 		return
 	}
 	w.addPanicStack(r)
+	forgetUnknownGoroutine(r)
 	w.release()
 	// If this is a copy, the original comes first.
 	for _, other := range w.processes {
@@ -222,6 +226,7 @@ func (w *writer) mayYetEndOfHeld() bool {
 func (w *writer) end(end tracer.End) {
 	delete(w.processes, w.id)
 	defer w.closeModules()
+	w.supplyGoTraceback()
 	w.scanner.Flush()
 	defer func() { w.judgeTests(end) }()
 	switch r := w.held; {
