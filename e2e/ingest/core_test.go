@@ -97,6 +97,15 @@ func TestCoreInEachFormIsOneOccurrence(t *testing.T) {
 	}
 }
 
+func TestCompressedCoreKeepsAMessageDeepInItsHeap(t *testing.T) {
+	t.Parallel()
+	core := testprog.Core(t, testprog.Compile(t, "g++", "programs/buried.cc", "-g"))
+	testprog.Run(t, "", "zstd", "-q", "--rm", core)
+	if o := ingested(e2e.NewYard(t), core+".zst").Latest; o.Message != "the ledger does not balance" {
+		t.Errorf("the message is %q, and the type %q", o.Message, o.ExceptionType)
+	}
+}
+
 func TestTruncatedCoreGivesWhatItHolds(t *testing.T) {
 	t.Parallel()
 	whole, err := os.ReadFile(testprog.Core(t, e2e.Faults(t), "member"))

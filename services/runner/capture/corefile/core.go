@@ -1,7 +1,7 @@
 // Package corefile reads ELF core dumps, the kernel's and gdb's.
 //
 // It reads the notes, and then only the pages that unwinding asks for, so
-// neither its time nor its memory grows with the heap.
+// its memory does not grow with the heap. Nor does its time, unless the core comes as a stream.
 //
 // Start with Read.
 package corefile
@@ -44,7 +44,7 @@ func Is(head []byte) bool {
 
 // Input is a core, and where to look for its binaries.
 type Input struct {
-	// File is the core, if it is a plain file. Else it comes from Stream, and the parts that are needed wait in TempDir.
+	// File is the core, if it is a plain file. Else it comes from Stream, and waits in TempDir.
 	File    *os.File
 	Stream  io.Reader
 	TempDir string
@@ -114,6 +114,9 @@ func Read(in Input) (*Dump, error) {
 	if d.CutShort {
 		d.Note("the core is cut short, at %s of %s, so its stacks may be too; check ulimit -c, or ProcessSizeMax for systemd-coredump",
 			humanize.Bytes(uint64(size)), humanize.Bytes(uint64(whole)))
+	}
+	if source.missed() {
+		d.Note("the disk of %s had no room for all of the core's heap, so a message or some frames may be missing", in.TempDir)
 	}
 	if len(n.files) == 0 {
 		d.Note("the core does not list its files, so its frames have no names")

@@ -1,7 +1,6 @@
 package corefile
 
 import (
-	"bytes"
 	"cmp"
 	"debug/elf"
 	"fmt"
@@ -17,10 +16,12 @@ import (
 // source gives access to any part of a core.
 type source interface {
 	io.ReaderAt
-	// settle is told which parts may yet be read, and how long the core should be. It returns how long it is.
+	// settle is told which parts are likely to be read, and how long the core should be. It returns how long it is.
 	settle(needed []span, whole int64) (size int64)
 	// failure is an error of ours, not of the core.
 	failure() error
+	// missed reports whether a part was read that there had been no room to keep.
+	missed() bool
 	close()
 }
 
@@ -34,16 +35,37 @@ func openSource(in Input) (source, error) {
 	if err := os.MkdirAll(in.TempDir, 0o700); err != nil {
 		return nil, err
 	}
-	copied, err := os.CreateTemp(in.TempDir, "core")
+	copied, err := namelessFile(in.TempDir)
 	if err != nil {
 		return nil, err
 	}
-	// Nameless from the start, so that a process's memory is never left on the disk.
-	s := &stream{in: in.Stream, copied: copied, needed: []span{{0, math.MaxInt64}}, buffer: make([]byte, 256<<10)}
+	rest, err := namelessFile(in.TempDir)
+	if err != nil {
+		copied.Close()
+		return nil, err
+	}
+	s := &stream{in: in.Stream, copied: copied, needed: []span{{0, math.MaxInt64}}, buffer: make([]byte, blockSize)}
+	space := disk.Of(in.TempDir)
+	room := space.Free
 	if in.KeepsReserve {
 		s.watched = in.TempDir
+		room = space.Spare()
 	}
-	return s, os.Remove(copied.Name())
+	s.rest = overflow{file: rest, blocks: map[int64]span{}, room: room / 2}
+	return s, nil
+}
+
+// namelessFile makes sure that a process's memory is never left on the disk.
+func namelessFile(dir string) (*os.File, error) {
+	f, err := os.CreateTemp(dir, "core")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
 type plainFile struct{ *os.File }
@@ -54,18 +76,25 @@ func (f plainFile) settle([]span, int64) int64 {
 }
 
 func (plainFile) failure() error { return nil }
+func (plainFile) missed() bool   { return false }
 func (plainFile) close()         {}
+
+// blockSize is how much of a stream is taken at once.
+const blockSize = 256 << 10
 
 // stream copies a core to a sparse file as far as it is read. A core's stacks
 // lie at its end, and nothing tells in time which of the pages before them will be needed.
 type stream struct {
 	in     io.Reader
 	copied *os.File
-	needed []span
-	buffer []byte
-	size   int64
-	ended  bool
-	err    error
+	// The blocks that touch needed go to copied, and the others to rest.
+	needed    []span
+	rest      overflow
+	hasMissed bool
+	buffer    []byte
+	size      int64
+	ended     bool
+	err       error
 	// watched is the directory whose disk's reserve the copy must leave, or "".
 	watched string
 }
@@ -88,28 +117,43 @@ func (s *stream) settle(needed []span, whole int64) int64 {
 }
 
 func (s *stream) failure() error { return s.err }
-func (s *stream) close()         { s.copied.Close() }
+func (s *stream) missed() bool   { return s.hasMissed }
 
-// neededFrom returns the first needed span that ends after an offset.
-func (s *stream) neededFrom(offset int64) (span, bool) {
-	i := sort.Search(len(s.needed), func(i int) bool { return s.needed[i].end > offset })
-	if i == len(s.needed) {
-		return span{}, false
-	}
-	return s.needed[i], true
+func (s *stream) close() {
+	s.copied.Close()
+	s.rest.file.Close()
+}
+
+// isNeeded reports whether the block at an offset touches a needed span.
+func (s *stream) isNeeded(block int64) bool {
+	i := sort.Search(len(s.needed), func(i int) bool { return s.needed[i].end > block })
+	return i < len(s.needed) && s.needed[i].start < block+blockSize
 }
 
 func (s *stream) copyUpTo(end int64) {
 	for s.size < end && !s.ended && s.err == nil {
 		// A stream that breaks off, as a compressed one that was cut does, is a core that is cut short.
 		n, err := io.ReadFull(s.in, s.buffer)
-		block := s.buffer[:n]
-		if next, ok := s.neededFrom(s.size); ok && next.start < s.size+int64(n) && bytes.Count(block, []byte{0}) < n {
-			if err := s.keep(block); err != nil {
-				s.err = fmt.Errorf("keeping the core while it is read: %w", err)
-			}
-		}
-		s.size, s.ended = s.size+int64(n), err != nil
+		s.take(s.buffer[:n])
+		s.size += int64(n)
+		s.ended = err != nil
+	}
+}
+
+func (s *stream) take(block []byte) {
+	if !s.isNeeded(s.size) {
+		s.rest.add(s.size, block)
+		return
+	}
+	if isZero(block) {
+		return
+	}
+	err := s.keep(block)
+	if err != nil && s.rest.release() {
+		err = s.keep(block)
+	}
+	if err != nil {
+		s.err = fmt.Errorf("keeping the core while it is read: %w", err)
 	}
 }
 
@@ -118,19 +162,26 @@ func (s *stream) ReadAt(into []byte, offset int64) (int, error) {
 	n := 0
 	for n < len(into) {
 		at := offset + int64(n)
-		kept, ok := s.neededFrom(at)
-		if !ok || kept.start > at || at >= s.size {
+		if at < 0 || at >= s.size {
 			return n, io.EOF
 		}
-		part := into[n:][:min(int64(len(into)-n), min(kept.end, s.size)-at)]
-		read, _ := s.copied.ReadAt(part, at) // the file lacks the zeros at its end
-		clear(part[read:])
+		start := at - at%blockSize
+		part := into[n:][:min(int64(len(into)-n), min(start+blockSize, s.size)-at)]
+		if s.isNeeded(start) {
+			read, _ := s.copied.ReadAt(part, at) // the file lacks the zeros at its end
+			clear(part[read:])
+		} else if block := s.rest.block(start); block != nil {
+			copy(part, block[at-start:])
+		} else {
+			s.hasMissed = true
+			return n, io.EOF
+		}
 		n += len(part)
 	}
 	return n, nil
 }
 
-// reach is how much is kept at each end of a segment, and around a thread's
+// reach is how much is always kept at each end of a segment, and around a thread's
 // pointers. That is all of any usual stack, of data, and of a small heap.
 const reach = 32 << 20
 
