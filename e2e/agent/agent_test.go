@@ -95,6 +95,37 @@ func TestAgentNamesADeadContainersCrashByItsBestWitness(t *testing.T) {
 	}
 }
 
+func TestAgentTellsTwoDeathsOfOneContainerApart(t *testing.T) {
+	t.Parallel()
+	n, image := e2e.NewWatchedNode(t), testprog.Image(t, testprog.Contained(t))
+	panicked := e2e.Finish(t, n.Wrapped(testprog.Compile(t, "go", "programs/silent.go", "-ldflags="), "generic")).Stderr
+	containers := map[string]*testprog.Container{}
+	for _, pod := range []string{"core", "kernel", "runtime", "alone"} {
+		containers[pod] = n.Start(image, pod, 0)
+	}
+	agent := n.Agent()
+	// A worker prints its stack and leaves nothing else. Then its parent dies of another bug, and prints nothing.
+	for pod, show := range map[string]func(*e2e.Death){"core": (*e2e.Death).ShowCore, "kernel": (*e2e.Death).ShowKernelLine} {
+		n.Kill(containers[pod], "w")
+		d := n.Kill(containers[pod], "c")
+		d.ShowLog()
+		show(d)
+	}
+	// A program in Go panics, while one in C aborts.
+	aborted := n.Kill(containers["runtime"], "a")
+	n.Append(containers["runtime"].Log, e2e.CriLines(aborted.At, panicked))
+	aborted.ShowCore()
+	alone := n.Kill(containers["alone"], "d")
+	alone.ShowLog()
+	alone.ShowKernelLine()
+	agent.StopAfter(8)
+	_, counts := byService(n.Yard)
+	want := map[string]uint64{"shop/core/app": 2, "shop/kernel/app": 2, "shop/runtime/app": 2, "shop/alone/app": 1}
+	if diff := cmp.Diff(want, counts); diff != "" {
+		t.Error(diff, n.Ok("issues", "list"))
+	}
+}
+
 func TestAgentTiesNamelessCoresToTheirContainer(t *testing.T) {
 	t.Parallel()
 	n, image := e2e.NewWatchedNode(t), testprog.Image(t, testprog.Contained(t))

@@ -166,6 +166,7 @@ func (a *Agent) readCore(ctx context.Context, f *coredir.File) error {
 			Signal:       dedupe.SignalOf(o),
 			Exit:         syscall.Signal(o.Process.ExitSignal),
 			KilledItself: o.Cause == events.Cause_CAUSE_RAISED_SIGNAL && o.Signal.GetCode() == signals.SIUser,
+			Traits:       traitsOfCore(dump),
 		},
 	}, dump.Uploads())
 	return nil

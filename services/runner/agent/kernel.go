@@ -62,7 +62,7 @@ func (a *Agent) takeLogged(d kmsg.Death) {
 	}
 	f := finding{occurrence: d.Occurrence, program: d.Program, cgroup: process.Cgroup, sighting: dedupe.Sighting{
 		Key: a.key("kernel", a.boot, d.Key), From: d.At, Placed: seen, Process: process.ID, Thread: d.Thread, OwnID: process.OwnID,
-		SP: d.StackPointer, Programs: programs(d.Program), Signal: dedupe.SignalOf(d.Occurrence),
+		SP: d.StackPointer, Programs: programs(d.Program), Signal: dedupe.SignalOf(d.Occurrence), Traits: traitsOfKernelLine(d.Occurrence),
 	}}
 	// The kernel names a thread, and cuts its name. A process may have been seen only before its exec.
 	if name := filepath.Base(process.Executable); process.Executable != "" && (strings.HasPrefix(name, d.Program) || process.ID != d.Thread) {

@@ -143,9 +143,12 @@ func (a *Agent) printedFinding(name pods.Name, key dedupe.Key, r *textreport.Rep
 	f := finding{occurrence: r.Occurrence, program: r.Program, survived: r.Role == textreport.Finding, sighting: dedupe.Sighting{
 		Key:  key,
 		From: r.First, Until: r.Last, Placed: true, Container: name, OwnID: procfs.ID(r.Process.Pid), Programs: programs(r.Program),
+		Traits: traitsOfReport(r),
 	}, words: &events.Occurrence{Message: strings.ToValidUTF8(words[:min(len(words), maxWords)], "")}}
-	if r.Role == textreport.Ending {
+	if r.Role == textreport.Ending || r.IsTraceback() {
 		f.sighting.Signal = dedupe.Abort
+	}
+	if r.Role == textreport.Ending {
 		f.words.Kind, f.words.Cause, f.words.Tool, f.words.Finding, f.words.PrintedSite = r.Kind, r.Cause, r.Tool, r.Finding, r.PrintedSite
 	}
 	return f

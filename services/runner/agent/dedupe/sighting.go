@@ -32,6 +32,7 @@ type Sighting struct {
 	// Exit is the signal that ended it. KilledItself says that it sent that with kill, with no fault before.
 	Exit         syscall.Signal `json:",omitempty"`
 	KilledItself bool           `json:",omitempty"`
+	Traits       Traits         `json:",omitzero"`
 }
 
 // Supervisor is the Source of what systemd says of a service's end. It knows the unit, but not the process.
@@ -97,7 +98,7 @@ func (s *Sighting) sharesProgram(other *Sighting) bool {
 func (s *Sighting) contradicts(other *Sighting) bool {
 	a, b := s.Container, other.Container
 	switch {
-	case s.Source == other.Source, s.Signal == Killed, other.Signal == Killed,
+	case s.Source == other.Source, s.Signal == Killed, other.Signal == Killed, s.Traits.excludes(&other.Traits),
 		differ(s.Process, other.Process), differ(s.OwnID, other.OwnID),
 		s.Placed && other.Placed && (a.UID != b.UID || differ(a.Container, b.Container) || differ(a.Log, b.Log)):
 		return true
@@ -142,7 +143,7 @@ func (s *Sighting) evidence(other *Sighting) evidence {
 		return byRegisters
 	case agree(s.Container.Unit, other.Container.Unit) && (s.Source == Supervisor || other.Source == Supervisor):
 		return byContainer
-	case !printed:
+	case !printed, !s.Traits.resembles(&other.Traits):
 		return none
 	case sameContainer:
 		return byContainer
