@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -106,6 +107,28 @@ func wantNamesOnceUploaded(t *testing.T, path, program string, want *events.Prof
 	y.Ok("symbols", "upload", program)
 	if got := y.Profile().Functions[0]; got.Function != want.Functions[0].Function || got.SelfSamples != want.Functions[0].SelfSamples {
 		t.Error(got)
+	}
+}
+
+func TestAProfileThatComesAgainIsSaidTo(t *testing.T) {
+	t.Parallel()
+	const stacks, remark = "main;parse 10\nmain;render 20\n", "ingested before"
+	y, file := e2e.NewYard(t), e2e.WriteFile(t, "stacks.folded", stacks)
+	remarks := func(args ...string) int {
+		return strings.Count(y.Do(append([]string{"ingest"}, args...)...).Stderr, remark)
+	}
+	if got := []int{remarks(file), remarks(file), remarks("--release", "2", file, file)}; !slices.Equal(got, []int{0, 1, 1}) {
+		t.Errorf("it was said %v times", got)
+	}
+	if got := y.Folded(); got["main;parse"] != 20 {
+		t.Error(got)
+	}
+	_, endpoint := y.Up()
+	for want := range 2 {
+		_, body := e2e.WebSite{T: t, URL: endpoint.WebUrl}.Call("POST /api/v1/profile?service=posted " + stacks)
+		if strings.Count(body, remark) != want {
+			t.Errorf("post %d: %s", want+1, body)
+		}
 	}
 }
 

@@ -78,6 +78,9 @@ func (p Partition) SampledSubject() string { return fmt.Sprintf("stackyard.query
 // ProfileSubject answers a wire.ProfileQuery.
 func (p Partition) ProfileSubject() string { return fmt.Sprintf("stackyard.query.%d.profile", p) }
 
+// ImportSubject answers a wire.Import.
+func (p Partition) ImportSubject() string { return fmt.Sprintf("stackyard.query.%d.import", p) }
+
 // TimelineSubject answers a wire.TimelineQuery.
 func (p Partition) TimelineSubject() string { return fmt.Sprintf("stackyard.query.%d.timeline", p) }
 

@@ -85,6 +85,21 @@ func Timeline(ctx context.Context, conn *bus.Conn, query *wire.TimelineQuery) (*
 	return sum, err
 }
 
+// importTimeout is short, as the answer is only for a remark.
+const importTimeout = 10 * time.Second
+
+// ImportedBefore is the remark on a profile for which WasImportedBefore is true.
+const ImportedBefore = "this profile was ingested before, and is counted already"
+
+// WasImportedBefore reports whether a file, whose first batch the bus has taken from a node, was counted from an earlier copy.
+func WasImportedBefore(ctx context.Context, conn *bus.Conn, node string, ours *wire.Import) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, importTimeout)
+	defer cancel()
+	counted := &wire.Import{}
+	err := conn.Ask(ctx, conn.PartitionOf(node).ImportSubject(), ours, counted)
+	return counted.GetReadTime() != 0 && counted.GetReadTime() != ours.GetReadTime(), err
+}
+
 // SampledServices returns those that have samples of any time.
 func SampledServices(ctx context.Context, conn *bus.Conn) ([]string, error) {
 	instant := &wire.ProfileQuery{Since: 1, Until: 2}

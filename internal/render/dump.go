@@ -78,6 +78,7 @@ var lockTypes = map[events.BlockerType]string{
 	events.BlockerType_BLOCKER_TYPE_UNSPECIFIED:     "lock",
 	events.BlockerType_BLOCKER_TYPE_MUTEX:           "mutex",
 	events.BlockerType_BLOCKER_TYPE_READ_WRITE_LOCK: "read-write lock",
+	events.BlockerType_BLOCKER_TYPE_MONITOR:         "monitor",
 }
 
 func blockerText(o *events.Occurrence, s *events.Stack) string {

@@ -35,7 +35,9 @@ type SampleBatch struct {
 	// A batch has either these, or a tree and series.
 	Branches []*BranchSeries `protobuf:"bytes,4,rep,name=branches,proto3" json:"branches,omitempty"`
 	// If it is set, no series runs over a multiple of so many milliseconds, and a query can tell those apart.
-	Resolution    int64 `protobuf:"varint,5,opt,name=resolution,proto3" json:"resolution,omitempty"`
+	Resolution int64 `protobuf:"varint,5,opt,name=resolution,proto3" json:"resolution,omitempty"`
+	// Set in the first batch of an imported file: when that was read, in Unix nanoseconds. Each reading gives the same ID.
+	ReadTime      int64 `protobuf:"varint,6,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -105,6 +107,66 @@ func (x *SampleBatch) GetResolution() int64 {
 	return 0
 }
 
+func (x *SampleBatch) GetReadTime() int64 {
+	if x != nil {
+		return x.ReadTime
+	}
+	return 0
+}
+
+// Import asks for a batch by its ID. The answer has the read_time of the copy that was counted, or 0.
+type Import struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BatchId       string                 `protobuf:"bytes,1,opt,name=batch_id,json=batchId,proto3" json:"batch_id,omitempty"`
+	ReadTime      int64                  `protobuf:"varint,2,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Import) Reset() {
+	*x = Import{}
+	mi := &file_internal_wire_samples_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Import) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Import) ProtoMessage() {}
+
+func (x *Import) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_samples_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Import.ProtoReflect.Descriptor instead.
+func (*Import) Descriptor() ([]byte, []int) {
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Import) GetBatchId() string {
+	if x != nil {
+		return x.BatchId
+	}
+	return ""
+}
+
+func (x *Import) GetReadTime() int64 {
+	if x != nil {
+		return x.ReadTime
+	}
+	return 0
+}
+
 // CallTree holds stacks, which share their common callers. A stack is the
 // number of its innermost node, from 1. Lists of one length are columns of a table.
 type CallTree struct {
@@ -124,7 +186,7 @@ type CallTree struct {
 
 func (x *CallTree) Reset() {
 	*x = CallTree{}
-	mi := &file_internal_wire_samples_proto_msgTypes[1]
+	mi := &file_internal_wire_samples_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -136,7 +198,7 @@ func (x *CallTree) String() string {
 func (*CallTree) ProtoMessage() {}
 
 func (x *CallTree) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[1]
+	mi := &file_internal_wire_samples_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -149,7 +211,7 @@ func (x *CallTree) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallTree.ProtoReflect.Descriptor instead.
 func (*CallTree) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{1}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *CallTree) GetCodes() []*Code {
@@ -214,7 +276,7 @@ type Code struct {
 
 func (x *Code) Reset() {
 	*x = Code{}
-	mi := &file_internal_wire_samples_proto_msgTypes[2]
+	mi := &file_internal_wire_samples_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +288,7 @@ func (x *Code) String() string {
 func (*Code) ProtoMessage() {}
 
 func (x *Code) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[2]
+	mi := &file_internal_wire_samples_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +301,7 @@ func (x *Code) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Code.ProtoReflect.Descriptor instead.
 func (*Code) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Code) GetModuleId() string {
@@ -322,7 +384,7 @@ type Series struct {
 
 func (x *Series) Reset() {
 	*x = Series{}
-	mi := &file_internal_wire_samples_proto_msgTypes[3]
+	mi := &file_internal_wire_samples_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -334,7 +396,7 @@ func (x *Series) String() string {
 func (*Series) ProtoMessage() {}
 
 func (x *Series) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[3]
+	mi := &file_internal_wire_samples_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -347,7 +409,7 @@ func (x *Series) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Series.ProtoReflect.Descriptor instead.
 func (*Series) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Series) GetTags() []byte {
@@ -443,7 +505,7 @@ type Tags struct {
 
 func (x *Tags) Reset() {
 	*x = Tags{}
-	mi := &file_internal_wire_samples_proto_msgTypes[4]
+	mi := &file_internal_wire_samples_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +517,7 @@ func (x *Tags) String() string {
 func (*Tags) ProtoMessage() {}
 
 func (x *Tags) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[4]
+	mi := &file_internal_wire_samples_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +530,7 @@ func (x *Tags) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tags.ProtoReflect.Descriptor instead.
 func (*Tags) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Tags) GetOrigin() *events.Origin {
@@ -552,7 +614,7 @@ type ProfileQuery struct {
 
 func (x *ProfileQuery) Reset() {
 	*x = ProfileQuery{}
-	mi := &file_internal_wire_samples_proto_msgTypes[5]
+	mi := &file_internal_wire_samples_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +626,7 @@ func (x *ProfileQuery) String() string {
 func (*ProfileQuery) ProtoMessage() {}
 
 func (x *ProfileQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[5]
+	mi := &file_internal_wire_samples_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +639,7 @@ func (x *ProfileQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfileQuery.ProtoReflect.Descriptor instead.
 func (*ProfileQuery) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ProfileQuery) GetOrigin() *events.Origin {
@@ -643,7 +705,7 @@ type ProfilePart struct {
 
 func (x *ProfilePart) Reset() {
 	*x = ProfilePart{}
-	mi := &file_internal_wire_samples_proto_msgTypes[6]
+	mi := &file_internal_wire_samples_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +717,7 @@ func (x *ProfilePart) String() string {
 func (*ProfilePart) ProtoMessage() {}
 
 func (x *ProfilePart) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[6]
+	mi := &file_internal_wire_samples_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +730,7 @@ func (x *ProfilePart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfilePart.ProtoReflect.Descriptor instead.
 func (*ProfilePart) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProfilePart) GetTree() *CallTree {
@@ -732,7 +794,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_internal_wire_samples_proto_msgTypes[7]
+	mi := &file_internal_wire_samples_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +806,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[7]
+	mi := &file_internal_wire_samples_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +819,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Release) GetName() string {
@@ -793,7 +855,7 @@ type NamesQuery struct {
 
 func (x *NamesQuery) Reset() {
 	*x = NamesQuery{}
-	mi := &file_internal_wire_samples_proto_msgTypes[8]
+	mi := &file_internal_wire_samples_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +867,7 @@ func (x *NamesQuery) String() string {
 func (*NamesQuery) ProtoMessage() {}
 
 func (x *NamesQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[8]
+	mi := &file_internal_wire_samples_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +880,7 @@ func (x *NamesQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamesQuery.ProtoReflect.Descriptor instead.
 func (*NamesQuery) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NamesQuery) GetModuleId() string {
@@ -859,7 +921,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_internal_wire_samples_proto_msgTypes[9]
+	mi := &file_internal_wire_samples_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +933,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[9]
+	mi := &file_internal_wire_samples_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +946,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Names) GetFunctions() []*Function {
@@ -944,7 +1006,7 @@ type Function struct {
 
 func (x *Function) Reset() {
 	*x = Function{}
-	mi := &file_internal_wire_samples_proto_msgTypes[10]
+	mi := &file_internal_wire_samples_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1018,7 @@ func (x *Function) String() string {
 func (*Function) ProtoMessage() {}
 
 func (x *Function) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[10]
+	mi := &file_internal_wire_samples_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1031,7 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Function) GetName() string {
@@ -1018,7 +1080,7 @@ type Layout struct {
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_internal_wire_samples_proto_msgTypes[11]
+	mi := &file_internal_wire_samples_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +1092,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[11]
+	mi := &file_internal_wire_samples_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1105,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Layout) GetSegments() []*events.Segment {
@@ -1072,7 +1134,7 @@ type Section struct {
 
 func (x *Section) Reset() {
 	*x = Section{}
-	mi := &file_internal_wire_samples_proto_msgTypes[12]
+	mi := &file_internal_wire_samples_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1146,7 @@ func (x *Section) String() string {
 func (*Section) ProtoMessage() {}
 
 func (x *Section) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[12]
+	mi := &file_internal_wire_samples_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1159,7 @@ func (x *Section) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Section.ProtoReflect.Descriptor instead.
 func (*Section) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Section) GetName() string {
@@ -1133,7 +1195,7 @@ type Window struct {
 
 func (x *Window) Reset() {
 	*x = Window{}
-	mi := &file_internal_wire_samples_proto_msgTypes[13]
+	mi := &file_internal_wire_samples_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1207,7 @@ func (x *Window) String() string {
 func (*Window) ProtoMessage() {}
 
 func (x *Window) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[13]
+	mi := &file_internal_wire_samples_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1220,7 @@ func (x *Window) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Window.ProtoReflect.Descriptor instead.
 func (*Window) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Window) GetService() string {
@@ -1193,7 +1255,7 @@ type TimelineQuery struct {
 
 func (x *TimelineQuery) Reset() {
 	*x = TimelineQuery{}
-	mi := &file_internal_wire_samples_proto_msgTypes[14]
+	mi := &file_internal_wire_samples_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1267,7 @@ func (x *TimelineQuery) String() string {
 func (*TimelineQuery) ProtoMessage() {}
 
 func (x *TimelineQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[14]
+	mi := &file_internal_wire_samples_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1280,7 @@ func (x *TimelineQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimelineQuery.ProtoReflect.Descriptor instead.
 func (*TimelineQuery) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TimelineQuery) GetQuery() *ProfileQuery {
@@ -1256,7 +1318,7 @@ type Timeline struct {
 
 func (x *Timeline) Reset() {
 	*x = Timeline{}
-	mi := &file_internal_wire_samples_proto_msgTypes[15]
+	mi := &file_internal_wire_samples_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1330,7 @@ func (x *Timeline) String() string {
 func (*Timeline) ProtoMessage() {}
 
 func (x *Timeline) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[15]
+	mi := &file_internal_wire_samples_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1343,7 @@ func (x *Timeline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timeline.ProtoReflect.Descriptor instead.
 func (*Timeline) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Timeline) GetSteps() []float64 {
@@ -1350,7 +1412,7 @@ type Amounts struct {
 
 func (x *Amounts) Reset() {
 	*x = Amounts{}
-	mi := &file_internal_wire_samples_proto_msgTypes[16]
+	mi := &file_internal_wire_samples_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1424,7 @@ func (x *Amounts) String() string {
 func (*Amounts) ProtoMessage() {}
 
 func (x *Amounts) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_samples_proto_msgTypes[16]
+	mi := &file_internal_wire_samples_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1437,7 @@ func (x *Amounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amounts.ProtoReflect.Descriptor instead.
 func (*Amounts) Descriptor() ([]byte, []int) {
-	return file_internal_wire_samples_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_samples_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Amounts) GetByName() map[string]float64 {
@@ -1389,7 +1451,7 @@ var File_internal_wire_samples_proto protoreflect.FileDescriptor
 
 const file_internal_wire_samples_proto_rawDesc = "" +
 	"\n" +
-	"\x1binternal/wire/samples.proto\x12\x11stackyard.wire.v1\x1a\x1cinternal/wire/branches.proto\x1a\x1bpkg/events/occurrence.proto\"\xde\x01\n" +
+	"\x1binternal/wire/samples.proto\x12\x11stackyard.wire.v1\x1a\x1cinternal/wire/branches.proto\x1a\x1bpkg/events/occurrence.proto\"\xfb\x01\n" +
 	"\vSampleBatch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
 	"\x04tree\x18\x02 \x01(\v2\x1b.stackyard.wire.v1.CallTreeR\x04tree\x121\n" +
@@ -1397,7 +1459,11 @@ const file_internal_wire_samples_proto_rawDesc = "" +
 	"\bbranches\x18\x04 \x03(\v2\x1f.stackyard.wire.v1.BranchSeriesR\bbranches\x12\x1e\n" +
 	"\n" +
 	"resolution\x18\x05 \x01(\x03R\n" +
-	"resolution\"\xec\x01\n" +
+	"resolution\x12\x1b\n" +
+	"\tread_time\x18\x06 \x01(\x03R\breadTime\"@\n" +
+	"\x06Import\x12\x19\n" +
+	"\bbatch_id\x18\x01 \x01(\tR\abatchId\x12\x1b\n" +
+	"\tread_time\x18\x02 \x01(\x03R\breadTime\"\xec\x01\n" +
 	"\bCallTree\x12-\n" +
 	"\x05codes\x18\x01 \x03(\v2\x17.stackyard.wire.v1.CodeR\x05codes\x12\x1f\n" +
 	"\vplace_codes\x18\x02 \x03(\rR\n" +
@@ -1538,61 +1604,62 @@ func file_internal_wire_samples_proto_rawDescGZIP() []byte {
 	return file_internal_wire_samples_proto_rawDescData
 }
 
-var file_internal_wire_samples_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_internal_wire_samples_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_internal_wire_samples_proto_goTypes = []any{
 	(*SampleBatch)(nil),     // 0: stackyard.wire.v1.SampleBatch
-	(*CallTree)(nil),        // 1: stackyard.wire.v1.CallTree
-	(*Code)(nil),            // 2: stackyard.wire.v1.Code
-	(*Series)(nil),          // 3: stackyard.wire.v1.Series
-	(*Tags)(nil),            // 4: stackyard.wire.v1.Tags
-	(*ProfileQuery)(nil),    // 5: stackyard.wire.v1.ProfileQuery
-	(*ProfilePart)(nil),     // 6: stackyard.wire.v1.ProfilePart
-	(*Release)(nil),         // 7: stackyard.wire.v1.Release
-	(*NamesQuery)(nil),      // 8: stackyard.wire.v1.NamesQuery
-	(*Names)(nil),           // 9: stackyard.wire.v1.Names
-	(*Function)(nil),        // 10: stackyard.wire.v1.Function
-	(*Layout)(nil),          // 11: stackyard.wire.v1.Layout
-	(*Section)(nil),         // 12: stackyard.wire.v1.Section
-	(*Window)(nil),          // 13: stackyard.wire.v1.Window
-	(*TimelineQuery)(nil),   // 14: stackyard.wire.v1.TimelineQuery
-	(*Timeline)(nil),        // 15: stackyard.wire.v1.Timeline
-	(*Amounts)(nil),         // 16: stackyard.wire.v1.Amounts
-	nil,                     // 17: stackyard.wire.v1.ProfilePart.LossesEntry
-	nil,                     // 18: stackyard.wire.v1.Timeline.ServicesEntry
-	nil,                     // 19: stackyard.wire.v1.Timeline.ReleasesEntry
-	nil,                     // 20: stackyard.wire.v1.Timeline.LabelsEntry
-	nil,                     // 21: stackyard.wire.v1.Timeline.UnitsEntry
-	nil,                     // 22: stackyard.wire.v1.Amounts.ByNameEntry
-	(*BranchSeries)(nil),    // 23: stackyard.wire.v1.BranchSeries
-	(*events.Origin)(nil),   // 24: stackyard.events.v1.Origin
-	(events.SymbolLevel)(0), // 25: stackyard.events.v1.SymbolLevel
-	(*events.Segment)(nil),  // 26: stackyard.events.v1.Segment
+	(*Import)(nil),          // 1: stackyard.wire.v1.Import
+	(*CallTree)(nil),        // 2: stackyard.wire.v1.CallTree
+	(*Code)(nil),            // 3: stackyard.wire.v1.Code
+	(*Series)(nil),          // 4: stackyard.wire.v1.Series
+	(*Tags)(nil),            // 5: stackyard.wire.v1.Tags
+	(*ProfileQuery)(nil),    // 6: stackyard.wire.v1.ProfileQuery
+	(*ProfilePart)(nil),     // 7: stackyard.wire.v1.ProfilePart
+	(*Release)(nil),         // 8: stackyard.wire.v1.Release
+	(*NamesQuery)(nil),      // 9: stackyard.wire.v1.NamesQuery
+	(*Names)(nil),           // 10: stackyard.wire.v1.Names
+	(*Function)(nil),        // 11: stackyard.wire.v1.Function
+	(*Layout)(nil),          // 12: stackyard.wire.v1.Layout
+	(*Section)(nil),         // 13: stackyard.wire.v1.Section
+	(*Window)(nil),          // 14: stackyard.wire.v1.Window
+	(*TimelineQuery)(nil),   // 15: stackyard.wire.v1.TimelineQuery
+	(*Timeline)(nil),        // 16: stackyard.wire.v1.Timeline
+	(*Amounts)(nil),         // 17: stackyard.wire.v1.Amounts
+	nil,                     // 18: stackyard.wire.v1.ProfilePart.LossesEntry
+	nil,                     // 19: stackyard.wire.v1.Timeline.ServicesEntry
+	nil,                     // 20: stackyard.wire.v1.Timeline.ReleasesEntry
+	nil,                     // 21: stackyard.wire.v1.Timeline.LabelsEntry
+	nil,                     // 22: stackyard.wire.v1.Timeline.UnitsEntry
+	nil,                     // 23: stackyard.wire.v1.Amounts.ByNameEntry
+	(*BranchSeries)(nil),    // 24: stackyard.wire.v1.BranchSeries
+	(*events.Origin)(nil),   // 25: stackyard.events.v1.Origin
+	(events.SymbolLevel)(0), // 26: stackyard.events.v1.SymbolLevel
+	(*events.Segment)(nil),  // 27: stackyard.events.v1.Segment
 }
 var file_internal_wire_samples_proto_depIdxs = []int32{
-	1,  // 0: stackyard.wire.v1.SampleBatch.tree:type_name -> stackyard.wire.v1.CallTree
-	3,  // 1: stackyard.wire.v1.SampleBatch.series:type_name -> stackyard.wire.v1.Series
-	23, // 2: stackyard.wire.v1.SampleBatch.branches:type_name -> stackyard.wire.v1.BranchSeries
-	2,  // 3: stackyard.wire.v1.CallTree.codes:type_name -> stackyard.wire.v1.Code
-	24, // 4: stackyard.wire.v1.Tags.origin:type_name -> stackyard.events.v1.Origin
-	24, // 5: stackyard.wire.v1.ProfileQuery.origin:type_name -> stackyard.events.v1.Origin
-	1,  // 6: stackyard.wire.v1.ProfilePart.tree:type_name -> stackyard.wire.v1.CallTree
-	3,  // 7: stackyard.wire.v1.ProfilePart.series:type_name -> stackyard.wire.v1.Series
-	9,  // 8: stackyard.wire.v1.ProfilePart.names:type_name -> stackyard.wire.v1.Names
-	7,  // 9: stackyard.wire.v1.ProfilePart.releases:type_name -> stackyard.wire.v1.Release
-	17, // 10: stackyard.wire.v1.ProfilePart.losses:type_name -> stackyard.wire.v1.ProfilePart.LossesEntry
-	10, // 11: stackyard.wire.v1.Names.functions:type_name -> stackyard.wire.v1.Function
-	25, // 12: stackyard.wire.v1.Names.level:type_name -> stackyard.events.v1.SymbolLevel
-	11, // 13: stackyard.wire.v1.Names.layout:type_name -> stackyard.wire.v1.Layout
-	26, // 14: stackyard.wire.v1.Layout.segments:type_name -> stackyard.events.v1.Segment
-	12, // 15: stackyard.wire.v1.Layout.sections:type_name -> stackyard.wire.v1.Section
-	5,  // 16: stackyard.wire.v1.TimelineQuery.query:type_name -> stackyard.wire.v1.ProfileQuery
-	18, // 17: stackyard.wire.v1.Timeline.services:type_name -> stackyard.wire.v1.Timeline.ServicesEntry
-	19, // 18: stackyard.wire.v1.Timeline.releases:type_name -> stackyard.wire.v1.Timeline.ReleasesEntry
-	20, // 19: stackyard.wire.v1.Timeline.labels:type_name -> stackyard.wire.v1.Timeline.LabelsEntry
-	7,  // 20: stackyard.wire.v1.Timeline.all_releases:type_name -> stackyard.wire.v1.Release
-	21, // 21: stackyard.wire.v1.Timeline.units:type_name -> stackyard.wire.v1.Timeline.UnitsEntry
-	22, // 22: stackyard.wire.v1.Amounts.by_name:type_name -> stackyard.wire.v1.Amounts.ByNameEntry
-	16, // 23: stackyard.wire.v1.Timeline.LabelsEntry.value:type_name -> stackyard.wire.v1.Amounts
+	2,  // 0: stackyard.wire.v1.SampleBatch.tree:type_name -> stackyard.wire.v1.CallTree
+	4,  // 1: stackyard.wire.v1.SampleBatch.series:type_name -> stackyard.wire.v1.Series
+	24, // 2: stackyard.wire.v1.SampleBatch.branches:type_name -> stackyard.wire.v1.BranchSeries
+	3,  // 3: stackyard.wire.v1.CallTree.codes:type_name -> stackyard.wire.v1.Code
+	25, // 4: stackyard.wire.v1.Tags.origin:type_name -> stackyard.events.v1.Origin
+	25, // 5: stackyard.wire.v1.ProfileQuery.origin:type_name -> stackyard.events.v1.Origin
+	2,  // 6: stackyard.wire.v1.ProfilePart.tree:type_name -> stackyard.wire.v1.CallTree
+	4,  // 7: stackyard.wire.v1.ProfilePart.series:type_name -> stackyard.wire.v1.Series
+	10, // 8: stackyard.wire.v1.ProfilePart.names:type_name -> stackyard.wire.v1.Names
+	8,  // 9: stackyard.wire.v1.ProfilePart.releases:type_name -> stackyard.wire.v1.Release
+	18, // 10: stackyard.wire.v1.ProfilePart.losses:type_name -> stackyard.wire.v1.ProfilePart.LossesEntry
+	11, // 11: stackyard.wire.v1.Names.functions:type_name -> stackyard.wire.v1.Function
+	26, // 12: stackyard.wire.v1.Names.level:type_name -> stackyard.events.v1.SymbolLevel
+	12, // 13: stackyard.wire.v1.Names.layout:type_name -> stackyard.wire.v1.Layout
+	27, // 14: stackyard.wire.v1.Layout.segments:type_name -> stackyard.events.v1.Segment
+	13, // 15: stackyard.wire.v1.Layout.sections:type_name -> stackyard.wire.v1.Section
+	6,  // 16: stackyard.wire.v1.TimelineQuery.query:type_name -> stackyard.wire.v1.ProfileQuery
+	19, // 17: stackyard.wire.v1.Timeline.services:type_name -> stackyard.wire.v1.Timeline.ServicesEntry
+	20, // 18: stackyard.wire.v1.Timeline.releases:type_name -> stackyard.wire.v1.Timeline.ReleasesEntry
+	21, // 19: stackyard.wire.v1.Timeline.labels:type_name -> stackyard.wire.v1.Timeline.LabelsEntry
+	8,  // 20: stackyard.wire.v1.Timeline.all_releases:type_name -> stackyard.wire.v1.Release
+	22, // 21: stackyard.wire.v1.Timeline.units:type_name -> stackyard.wire.v1.Timeline.UnitsEntry
+	23, // 22: stackyard.wire.v1.Amounts.by_name:type_name -> stackyard.wire.v1.Amounts.ByNameEntry
+	17, // 23: stackyard.wire.v1.Timeline.LabelsEntry.value:type_name -> stackyard.wire.v1.Amounts
 	24, // [24:24] is the sub-list for method output_type
 	24, // [24:24] is the sub-list for method input_type
 	24, // [24:24] is the sub-list for extension type_name
@@ -1612,7 +1679,7 @@ func file_internal_wire_samples_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_samples_proto_rawDesc), len(file_internal_wire_samples_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

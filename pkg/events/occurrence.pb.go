@@ -304,6 +304,8 @@ const (
 	BlockerType_BLOCKER_TYPE_READ_WRITE_LOCK BlockerType = 2
 	// The end of the holder, as in pthread_join.
 	BlockerType_BLOCKER_TYPE_THREAD BlockerType = 3
+	// The lock of a Java object, which `synchronized` takes.
+	BlockerType_BLOCKER_TYPE_MONITOR BlockerType = 4
 )
 
 // Enum value maps for BlockerType.
@@ -313,12 +315,14 @@ var (
 		1: "BLOCKER_TYPE_MUTEX",
 		2: "BLOCKER_TYPE_READ_WRITE_LOCK",
 		3: "BLOCKER_TYPE_THREAD",
+		4: "BLOCKER_TYPE_MONITOR",
 	}
 	BlockerType_value = map[string]int32{
 		"BLOCKER_TYPE_UNSPECIFIED":     0,
 		"BLOCKER_TYPE_MUTEX":           1,
 		"BLOCKER_TYPE_READ_WRITE_LOCK": 2,
 		"BLOCKER_TYPE_THREAD":          3,
+		"BLOCKER_TYPE_MONITOR":         4,
 	}
 )
 
@@ -2914,12 +2918,13 @@ const file_pkg_events_occurrence_proto_rawDesc = "" +
 	"\x13CAUSE_STILL_RUNNING\x10\x1b\x12\x17\n" +
 	"\x13CAUSE_OUT_OF_MEMORY\x10\x1c\x12\x12\n" +
 	"\x0eCAUSE_DEADLOCK\x10\x1d\x12\x13\n" +
-	"\x0fCAUSE_TIMED_OUT\x10\x1e*~\n" +
+	"\x0fCAUSE_TIMED_OUT\x10\x1e*\x98\x01\n" +
 	"\vBlockerType\x12\x1c\n" +
 	"\x18BLOCKER_TYPE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12BLOCKER_TYPE_MUTEX\x10\x01\x12 \n" +
 	"\x1cBLOCKER_TYPE_READ_WRITE_LOCK\x10\x02\x12\x17\n" +
-	"\x13BLOCKER_TYPE_THREAD\x10\x03*{\n" +
+	"\x13BLOCKER_TYPE_THREAD\x10\x03\x12\x18\n" +
+	"\x14BLOCKER_TYPE_MONITOR\x10\x04*{\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_ACCESS\x10\x01\x12\x13\n" +

@@ -41,6 +41,7 @@ func start(f *fold.Fold) fold.Work {
 			number.TimelineSubject(): bus.Typed(p.timeline),
 			number.BranchSubject():   bus.Typed(p.branches),
 			number.SampledSubject():  bus.Typed(p.sampled),
+			number.ImportSubject():   bus.Typed(p.imported),
 		},
 		Background: []func(context.Context) error{p.boundCaches, func(ctx context.Context) error { return f.Tick(ctx, samples.limits.isDue) }},
 	}

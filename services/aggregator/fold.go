@@ -99,6 +99,7 @@ func (f *folder) add(tx *fold.Tx, batch *wire.SampleBatch) {
 	} else if !f.admit(tx, batch.GetId(), middle(batch.GetSeries())) {
 		return
 	}
+	noteImport(tx, batch)
 	record := f.openTree(tx)
 	mark, before := f.tree.Mark(), f.tree.Len()
 	graft := f.tree.Graft(calltree.Tree{CallTree: batch.GetTree()})

@@ -54,6 +54,7 @@ type foreground struct {
 	// untold holds the crashes that the user has not been told of, in order.
 	untold  []*untoldCrash
 	shorter sync.Cond
+	imports []untoldImport
 }
 
 type untoldCrash struct {
@@ -204,6 +205,7 @@ func (f *foreground) deliver(ctx context.Context, conn *bus.Conn) error {
 	default:
 	}
 	crashes := f.pending()
+	imports := f.pendingImports()
 	slow := time.AfterFunc(slowReport, func() {
 		if len(crashes) > 0 || f.hasEnded() {
 			f.Log.Info("waiting for symbols to be stored and indexed")
@@ -224,6 +226,9 @@ func (f *foreground) deliver(ctx context.Context, conn *bus.Conn) error {
 	}
 	for _, crash := range crashes {
 		crash.delivered = true
+	}
+	if flushErr == nil {
+		f.tellImports(ctx, conn, imports)
 	}
 
 	patience := embeddedPatience

@@ -1,17 +1,21 @@
 package runner
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/stackyard/stackyard/internal/bus"
+	"github.com/stackyard/stackyard/internal/client"
 	"github.com/stackyard/stackyard/internal/fileio/input"
 	"github.com/stackyard/stackyard/internal/fileio/mmap"
 	"github.com/stackyard/stackyard/internal/process/objfile"
 	"github.com/stackyard/stackyard/internal/process/procfs"
 	"github.com/stackyard/stackyard/internal/profile"
 	"github.com/stackyard/stackyard/internal/profile/importer"
+	"github.com/stackyard/stackyard/internal/wire"
 )
 
 // readProfile returns importer.ErrNoProfile for any other file, which can then be read from its start.
@@ -59,10 +63,47 @@ func (in *ingestion) readProfile(f *input.File, name string) error {
 		}
 		totals.Add(batch)
 	}
+	in.foreground.takeImport(name, imported.Reading())
 	for _, t := range totals.Types() {
 		in.Sampled(totals.Of(t, imported.Service))
 	}
 	return nil
+}
+
+// untoldImport is a profile in the spool, of which it is not yet known whether it was ingested before.
+type untoldImport struct {
+	name    string
+	reading *wire.Import
+}
+
+func (f *foreground) takeImport(name string, reading *wire.Import) {
+	f.mu.Lock()
+	f.imports = append(f.imports, untoldImport{name, reading})
+	f.mu.Unlock()
+	f.enqueue()
+}
+
+func (f *foreground) pendingImports() []untoldImport {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.imports)
+}
+
+// tellImports takes the first of the pending ones, once they are delivered.
+func (f *foreground) tellImports(ctx context.Context, conn *bus.Conn, delivered []untoldImport) {
+	for _, file := range delivered {
+		isRepeat, err := client.WasImportedBefore(ctx, conn, f.origin("").GetNode(), file.reading)
+		if err != nil {
+			f.Log.Warn("the samples are delivered, and count once, but it cannot be told whether they were ingested before", "error", err)
+			break
+		}
+		if isRepeat {
+			f.Log.Info(file.name + ": " + client.ImportedBefore)
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.imports = f.imports[len(delivered):]
 }
 
 // findBinary looks where it ran, and among the copies that perf record keeps.

@@ -95,7 +95,7 @@ func rightsOf(role string, keys map[string]string, partitions int) rights {
 			ask(query("needed", "sampled")...))
 	case "aggregator":
 		return all(service, keep(bus.Profiles, partitions), publish(logs), ask(bus.NamesSubject, bus.BlocksSubject),
-			answer(query("profile", "timeline", "branches", "sampled")...))
+			answer(query("profile", "timeline", "branches", "sampled", "import")...))
 	case "reporter":
 		served := append(query("issues", "receipt", "wanted", "progress", "rule", "needed"), commands)
 		return all(service, keep(bus.Issues, partitions), publish(events.Filter{}.Subject(), bus.RevisionPrefix+"*"),

@@ -212,6 +212,9 @@ func (c *collection) pack() (*Import, error) {
 	source := wire.Digest(string(wire.Marshal(origin)))
 	packer := &calltree.Packer{From: c.tree.Tree, Names: c.names, Deliver: func(batch *wire.SampleBatch) {
 		batch.Id = wire.Digest(string(c.digest), source, fmt.Sprint(len(c.Batches)))
+		if len(c.Batches) == 0 {
+			batch.ReadTime = time.Now().UnixNano()
+		}
 		c.Batches = append(c.Batches, batch)
 	}}
 	first, last := c.span()
@@ -241,6 +244,14 @@ func (c *collection) pack() (*Import, error) {
 	}
 	packer.Flush()
 	return &c.Import, nil
+}
+
+// Reading returns what tells this reading of the file from any other, or nil if it has no samples.
+func (i *Import) Reading() *wire.Import {
+	if len(i.Batches) == 0 {
+		return nil
+	}
+	return &wire.Import{BatchId: i.Batches[0].GetId(), ReadTime: i.Batches[0].GetReadTime()}
 }
 
 // readAll refuses more than maxInMemory.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/stackyard/stackyard/internal/client"
 	"github.com/stackyard/stackyard/internal/fileio/input"
 	"github.com/stackyard/stackyard/internal/occurrence/scrub"
 	"github.com/stackyard/stackyard/internal/profile"
@@ -39,6 +40,10 @@ func (a api) importProfile(ctx context.Context, r *http.Request) (any, error) {
 			return nil, err
 		}
 		totals.Add(batch)
+	}
+	// The profile is stored, whether or not that can be told.
+	if isRepeat, _ := client.WasImportedBefore(ctx, a.Conn, options.Origin.GetNode(), imported.Reading()); isRepeat {
+		imported.Notes = append(imported.Notes, client.ImportedBefore)
 	}
 	var profiles []*events.Profile
 	for _, name := range totals.Types() {
