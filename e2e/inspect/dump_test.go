@@ -51,6 +51,40 @@ func TestADumpNamesEachKindOfDeadlock(t *testing.T) {
 	}
 }
 
+func TestMuslsLocksThatRecordTheirHolderCanDeadlock(t *testing.T) {
+	for _, linking := range []string{"-static", "-pie"} {
+		program := testprog.Compile(t, "musl-gcc", "programs/hangs.c", "-g", "-O2", "-DRECURSIVE", linking)
+		for name, title := range map[string]string{
+			"cross": "deadlock between audit and transfer", "stream": "deadlock between complain and logger",
+			"join": "deadlock between main and worker", "timed": "", "queue": "",
+		} {
+			y := e2e.NewYard(t)
+			_, pid := e2e.StartHang(t, y.Wrapped(program, name), 0)
+			text := y.Ok("dump", fmt.Sprint(pid))
+			e2e.WantText(t, text, "held by thread")
+			if issues := y.Issues(); title == "" && len(issues) > 0 || title != "" && y.OnlyIssue().Title != title {
+				t.Errorf("%s, %s: %s%s", linking, name, y.Ok("issues", "list"), text)
+			}
+		}
+	}
+}
+
+func TestALockWithoutAHolderStillHangsWithAllStacks(t *testing.T) {
+	for compiler, arguments := range map[string][]string{
+		"musl-gcc": {"programs/hangs.c", "-g", "-O2"}, "rustc": {"programs/crossed.rs", "-g"}, "go": {"programs/crossed.go", "-ldflags="},
+	} {
+		t.Run(compiler, func(t *testing.T) {
+			t.Parallel()
+			y := e2e.NewYard(t)
+			r := y.Do("run", "--timeout", "5", "--", testprog.Compile(t, compiler, arguments[0], arguments[1:]...), "cross")
+			wantMatch(t, r.Stderr, `transfer.* at \w+\.\w+:\d+`, `audit.* at \w+\.\w+:\d+`)
+			if r.Status != 124 || y.OnlyIssue().Kind != events.Kind_KIND_HANG || strings.Contains(strings.ToLower(r.Stderr), "deadlock") {
+				t.Errorf("exit %d with:\n%s", r.Status, r.Stderr)
+			}
+		})
+	}
+}
+
 func TestWaitingThatCanEndIsNoDeadlock(t *testing.T) {
 	y := e2e.NewYard(t)
 	_, timed := hang(y, 0, "timed")

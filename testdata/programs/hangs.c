@@ -108,6 +108,13 @@ int main(int argc, char **argv) {
   forks = calloc(count + 1, sizeof *forks);
   setvbuf(stdout, NULL, _IONBF, 0);
   if (pipe(ends)) return 1;
+#ifdef RECURSIVE
+  pthread_mutexattr_t kind;
+  pthread_mutexattr_init(&kind);
+  pthread_mutexattr_settype(&kind, PTHREAD_MUTEX_RECURSIVE);
+  pthread_mutex_init(&accounts, &kind);
+  pthread_mutex_init(&journal, &kind);
+#endif
   CASE("cross", 2) START(transfer, 0), START(audit, 0);
   CASE("pauses", count) for (long i = 0; i < count; i++) last = start(i ? idle : tell_pauses, "pool", 0);
   CASE("timed", 2) START(transfer, 0), START(patient, 0);

@@ -91,13 +91,15 @@ type vm struct {
 	javaEntry addr.Runtime
 	method    methodLayout
 	blob      blobLayout
+	// tables has the fields that only locks need, which a JVM may lack without losing its frames.
+	tables *tables
 }
 
 // readVM returns neither while the JVM is starting.
 func (w *walk) readVM() (*vm, error) {
 	t := w.readTables()
 	static := func(name string) addr.Runtime { return w.Pointer(t.statics[name], 0) }
-	v := &vm{version: w.Int32(t.statics["Abstract_VM_Version._vm_major_version"], 0)}
+	v := &vm{tables: t, version: w.Int32(t.statics["Abstract_VM_Version._vm_major_version"], 0)}
 	queue := static("AbstractInterpreter._code")
 	switch {
 	case w.IsUnsound, queue == 0:

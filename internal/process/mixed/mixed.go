@@ -96,6 +96,25 @@ func (rs Runtimes) Read(space process.Space, t language.Thread) (all language.Ca
 	return all, problem
 }
 
+// Locks returns what finds those of all runtimes, for as long as the process stands still.
+func (rs Runtimes) Locks(space process.Space) language.LockFinder {
+	var finders []language.LockFinder
+	for _, r := range rs {
+		if reader, hasLocks := r.reader.(language.LockReader); hasLocks {
+			finders = append(finders, reader.Locks(space))
+		}
+	}
+	finders = slices.DeleteFunc(finders, func(find language.LockFinder) bool { return find == nil })
+	return func(t language.Waiter) *language.Lock {
+		for _, find := range finders {
+			if lock := find(t); lock != nil {
+				return lock
+			}
+		}
+		return nil
+	}
+}
+
 // IsInterpreter reports whether a native frame is some runtime's own. Its module's file is nil if it has none.
 func (rs Runtimes) IsInterpreter(module objfile.Loaded, f *unwind.Frame) bool {
 	return f.IsGenerated || module.File != nil && slices.ContainsFunc(rs, func(r found) bool {

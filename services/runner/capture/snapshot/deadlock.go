@@ -6,6 +6,7 @@ import (
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/process"
+	"github.com/stackyard/stackyard/internal/process/language"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -30,10 +31,40 @@ func (s *Snapshot) noteWait(t *process.Thread, stack *events.Stack) {
 	if code := s.image.Code(addr.Runtime(t.Regs.Rip)); code.File != nil && code.GoFunction(code.Bias.ELF(addr.Runtime(t.Regs.Rip))) == "" {
 		noted.wait = s.image.waitOf(&t.Regs)
 	}
+	if noted.wait == nil {
+		noted.wait = s.waitInLanguage(t, noted.ownID)
+	}
 	if noted.wait != nil {
 		stack.Blocker = s.describeWait(noted.wait)
 	}
 	s.threads = append(s.threads, noted)
+}
+
+// waitInLanguage returns nil unless a thread waits for a lock of a language's runtime whose holder is known.
+func (s *Snapshot) waitInLanguage(t *process.Thread, ownID int32) *wait {
+	if s.findLock == nil {
+		s.findLock = s.image.runtimes.Locks(s.image.Space)
+	}
+	waiter := language.Waiter{Thread: new(*t)}
+	waiter.OwnID = ownID
+	if isInFutex(&t.Regs) {
+		waiter.Futex = addr.Runtime(t.Regs.Rdi)
+		waiter.IsTimed = t.Regs.R10 != 0
+	}
+	lock := s.findLock(waiter)
+	if lock == nil {
+		return nil
+	}
+	w := &wait{kind: events.BlockerType_BLOCKER_TYPE_MUTEX, address: lock.Address, isTimed: lock.IsTimed}
+	if lock.IsMonitor {
+		w.kind = events.BlockerType_BLOCKER_TYPE_MONITOR
+	}
+	w.holder = cmp.Or(lock.HolderID, s.image.threadAt(lock.HolderSelf))
+	// A runtime's locks are reentrant, so one that a thread holds itself is not what it waits for.
+	if w.holder == 0 || w.holder == ownID {
+		return nil
+	}
+	return w
 }
 
 func (s *Snapshot) describeWait(w *wait) *events.Blocker {

@@ -11,7 +11,7 @@ import (
 
 // A thread that waits for a lock is in futex, with the address of one of the lock's words. The kernel does not know who
 // holds it, but glibc writes that beside the word. No symbols are needed: a lock is known by the form of the call, and by the
-// values of its fields. Locks that record no holder, such as Go's, Rust's and musl's plain ones, stay unknown.
+// values of its fields. Locks that record no holder, such as Go's, Rust's and musl's default ones, stay unknown.
 
 // The operations and flags of futex.
 const (
@@ -69,16 +69,28 @@ func (im image) readStruct(at addr.Runtime, into any) bool {
 }
 
 // threadAt returns the ID of the thread whose struct pthread lies at an address, or 0.
-func (im image) threadAt(self addr.Runtime) (id int32) {
+func (im image) threadAt(self addr.Runtime) int32 {
+	if id := im.muslThreadAt(self); id != 0 {
+		return id
+	}
+	return im.glibcThreadAt(self)
+}
+
+func (im image) glibcThreadAt(self addr.Runtime) (id int32) {
 	if self == 0 || im.Pointer(self) != self || !im.readStruct(self+threadIDAt, &id) || id < 0 || id > maxThreadID {
 		return 0
 	}
 	return id
 }
 
+// isInFutex is false for a thread that has been woken, and is about to go on.
+func isInFutex(regs *unix.PtraceRegs) bool {
+	return regs.Orig_rax == unix.SYS_FUTEX && int64(regs.Rax) < 0
+}
+
 // waitOf returns nil for a thread that waits for nothing with a holder.
 func (im image) waitOf(regs *unix.PtraceRegs) *wait {
-	if regs.Orig_rax != unix.SYS_FUTEX || int64(regs.Rax) >= 0 { // one that has been woken is about to go on
+	if !isInFutex(regs) {
 		return nil
 	}
 	w := &wait{kind: events.BlockerType_BLOCKER_TYPE_MUTEX, address: addr.Runtime(regs.Rdi), isTimed: regs.R10 != 0}
@@ -91,12 +103,14 @@ func (im image) waitOf(regs *unix.PtraceRegs) *wait {
 	case operation == futexLockPI, operation == futexLockPI2:
 		w.holder = int32(word & futexHolder)
 	case operation != futexWait && operation != futexWaitBitset, word != uint32(regs.Rdx):
-	case im.threadAt(w.address-threadIDAt) != 0:
+	case im.glibcThreadAt(w.address-threadIDAt) != 0:
 		w.kind, w.holder = events.BlockerType_BLOCKER_TYPE_THREAD, int32(word)
 	default:
 		w.holder = im.holderOfMutex(w.address)
 		if w.holder == 0 && operation == futexWaitBitset {
 			im.findReadWriteLock(w)
+		} else if w.holder == 0 {
+			im.findMuslHolder(w, word)
 		}
 	}
 	if w.holder <= 0 || w.holder > maxThreadID {

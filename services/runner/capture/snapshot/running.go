@@ -24,6 +24,7 @@ func (s *Snapshot) Rehearse(t *process.Thread) (isWhole bool) {
 func (s *Snapshot) Restart(mappings process.Mappings) {
 	s.image.Renew(mappings)
 	s.others, s.threads, s.goroutines = nil, nil, nil
+	s.findLock = nil
 }
 
 // AddUnreadThread lists one whose registers are not known.

@@ -16,6 +16,7 @@ import (
 	"github.com/stackyard/stackyard/internal/occurrence/scrub"
 	"github.com/stackyard/stackyard/internal/occurrence/signals"
 	"github.com/stackyard/stackyard/internal/process"
+	"github.com/stackyard/stackyard/internal/process/language"
 	"github.com/stackyard/stackyard/internal/process/mixed"
 	"github.com/stackyard/stackyard/internal/process/objfile"
 	"github.com/stackyard/stackyard/internal/process/unwind"
@@ -53,6 +54,8 @@ type Snapshot struct {
 	// threads has what a deadlock is found by.
 	threads []*thread
 	ownPID  int32
+	// findLock is made for the first thread that is added.
+	findLock language.LockFinder
 	// goLayout is nil unless FindGoroutines has found them.
 	goLayout   *goLayout
 	goroutines []*events.Stack
