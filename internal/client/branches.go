@@ -37,7 +37,7 @@ func FindBranches(ctx context.Context, conn *bus.Conn, query *wire.BranchQuery) 
 	all := &Branches{Losses: map[string]uint64{}}
 	byID := map[string]*ModuleBranches{}
 	err := askAggregators(ctx, conn, bus.Partition.BranchSubject, query, func(part *wire.BranchPart) (err error) {
-		addAll(all.Losses, part.GetLosses())
+		wire.AddAll(all.Losses, part.GetLosses())
 		for _, added := range part.GetModules() {
 			sum := added.GetSum()
 			m := byID[sum.GetModuleId()]

@@ -110,7 +110,7 @@ func Issues(ctx context.Context, conn *bus.Conn, query *wire.IssueQuery) (Listin
 		for _, issue := range part.Issues {
 			byPosition[query.GetOrder().Position(issue)] = issue
 		}
-		addAll(listing.Losses, part.Losses)
+		wire.AddAll(listing.Losses, part.Losses)
 		listing.More = listing.More || part.More
 		listing.occurrences = cmp.Or(listing.occurrences, part.Occurrences)
 	}

@@ -68,11 +68,11 @@ func Timeline(ctx context.Context, conn *bus.Conn, query *wire.TimelineQuery) (*
 		for i, amount := range part.Steps {
 			sum.Steps[i] += amount
 		}
-		addAll(sum.Services, part.Services)
-		addAll(sum.Releases, part.Releases)
+		wire.AddAll(sum.Services, part.Services)
+		wire.AddAll(sum.Releases, part.Releases)
 		for label, amounts := range part.Labels {
 			sum.Labels[label] = cmp.Or(sum.Labels[label], &wire.Amounts{ByName: map[string]float64{}})
-			addAll(sum.Labels[label].ByName, amounts.GetByName())
+			wire.AddAll(sum.Labels[label].ByName, amounts.GetByName())
 		}
 		maps.Copy(sum.Units, part.Units)
 		sum.AllServices = append(sum.AllServices, part.AllServices...)

@@ -70,7 +70,7 @@ func Status(ctx context.Context, conn *bus.Conn) (*events.Status, error) {
 	}
 	asking.Wait()
 	for _, m := range status.Members {
-		addAll(status.Losses, m.GetLosses())
+		wire.AddAll(status.Losses, m.GetLosses())
 	}
 	if symbolizerErr != nil {
 		status.MissingServices = append(status.MissingServices, "symbolizer")
@@ -79,7 +79,7 @@ func Status(ctx context.Context, conn *bus.Conn) (*events.Status, error) {
 	var missing []string
 	answering := map[string]bool{}
 	for _, p := range status.Partitions {
-		addAll(status.Losses, p.GetLosses())
+		wire.AddAll(status.Losses, p.GetLosses())
 		if p.GetMissing() {
 			missing = append(missing, fmt.Sprint(p.GetService(), " ", p.GetNumber()))
 		} else {
@@ -95,12 +95,6 @@ func Status(ctx context.Context, conn *bus.Conn) (*events.Status, error) {
 		err = errors.Join(err, fmt.Errorf("no replica answers for these partitions: %s", strings.Join(missing, ", ")))
 	}
 	return status, err
-}
-
-func addAll[N uint64 | float64](sum, more map[string]N) {
-	for what, n := range more {
-		sum[what] += n
-	}
 }
 
 func describeStream(ctx context.Context, conn *bus.Conn, s *events.StreamStatus) jetstream.StreamState {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/stackyard/stackyard/internal/occurrence/fact"
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
@@ -57,7 +58,7 @@ func (f *Filing) MayBeHelper() bool {
 // Resemblance says why two occurrences that are kept apart may yet be one bug, or returns "".
 func Resemblance(a, b *Evidence) string {
 	switch {
-	case agree(a.FreedBy, b.FreedBy):
+	case fact.Agree(a.FreedBy, b.FreedBy):
 		return "the memory is freed in " + a.FreedBy + " in both"
 	case a.HeapDamage && b.HeapDamage:
 		return "both find the heap damaged, which may show far from its cause"
@@ -69,7 +70,7 @@ func Resemblance(a, b *Evidence) string {
 		return "both are in " + a.Culprit.Function
 	case a.Class != b.Class:
 		return ""
-	case agree(a.Receiver, b.Receiver):
+	case fact.Agree(a.Receiver, b.Receiver):
 		return "both call a method of " + a.Receiver + " on a null pointer"
 	case isSameFunction(a.Surface, b.Surface):
 		return "both fail in " + a.Surface.Function

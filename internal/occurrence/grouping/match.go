@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stackyard/stackyard/internal/occurrence"
+	"github.com/stackyard/stackyard/internal/occurrence/fact"
 )
 
 // likeness is how sure it is that two occurrences are one bug. Any above unsure makes them one, unless another fits better.
@@ -109,22 +110,12 @@ func only(holds bool, l likeness) likeness {
 	return unsure
 }
 
-func differ[T comparable](a, b T) bool {
-	var unknown T
-	return a != unknown && b != unknown && a != b
-}
-
-func agree[T comparable](a, b T) bool {
-	var unknown T
-	return a != unknown && a == b
-}
-
 func (p pair) byPlace() likeness {
 	a, b := p.a, p.b
 	switch {
 	case a.Culprit == nil || b.Culprit == nil:
 		return p.byPrintedPlace()
-	case (a.Coarse || b.Coarse) && a.Culprit.Function != b.Culprit.Function && !agree(a.Culprit.Build, b.Culprit.Build):
+	case (a.Coarse || b.Coarse) && a.Culprit.Function != b.Culprit.Function && !fact.Agree(a.Culprit.Build, b.Culprit.Build):
 		return p.byPrintedPlace()
 	case a.Receiver != "" && b.Receiver != "":
 		// Which of the type's methods is called first is up to the input.
@@ -143,23 +134,23 @@ func (p pair) byPlace() likeness {
 		return min(p.comparePlaces(a.Culprit, b.Culprit), p.compareUsers(a.User, b.User))
 	case a.Receiver == b.Receiver && a.User == nil && b.User == nil && a.Culprit.Function == b.Culprit.Function:
 		return p.comparePlaces(a.Culprit, b.Culprit)
-	case a.Surface.Function == b.Surface.Function && !differ(a.SurfaceCaller.GetFunction(), b.SurfaceCaller.GetFunction()):
+	case a.Surface.Function == b.Surface.Function && !fact.Differ(a.SurfaceCaller.GetFunction(), b.SurfaceCaller.GetFunction()):
 		// One was read from the machine code, and the other only from names.
 		return p.comparePlaces(a.Surface, b.Surface)
 	case p.isExtracted(a, b), p.isExtracted(b, a):
 		return rewritten
 	}
-	return only(agree(a.Culprit.Build, b.Culprit.Build) && a.Surface.Function != b.Surface.Function, different)
+	return only(fact.Agree(a.Culprit.Build, b.Culprit.Build) && a.Surface.Function != b.Surface.Function, different)
 }
 
 // shareReceiver reports whether both call methods on one null pointer, though the optimiser has left no frame of one method or of both.
 func (p pair) shareReceiver() bool {
 	a, b := p.a, p.b
-	if !isSameFunction(a.Culprit, b.Culprit) || differ(a.Culprit.Parameters, b.Culprit.Parameters) ||
-		!agree(cmp.Or(a.Receiver, scopeOf(a.InlinedMethod)), cmp.Or(b.Receiver, scopeOf(b.InlinedMethod))) {
+	if !isSameFunction(a.Culprit, b.Culprit) || fact.Differ(a.Culprit.Parameters, b.Culprit.Parameters) ||
+		!fact.Agree(cmp.Or(a.Receiver, scopeOf(a.InlinedMethod)), cmp.Or(b.Receiver, scopeOf(b.InlinedMethod))) {
 		return false
 	}
-	if agree(a.Culprit.Build, b.Culprit.Build) && a.NullPointer != "" && b.NullPointer != "" {
+	if fact.Agree(a.Culprit.Build, b.Culprit.Build) && a.NullPointer != "" && b.NullPointer != "" {
 		return a.NullPointer == b.NullPointer || a.Culprit.Line == b.Culprit.Line
 	}
 	return a.Receiver != "" || b.Receiver != ""
@@ -177,7 +168,7 @@ func (p pair) byPrintedPlace() likeness {
 	}
 	// A file has many panics, so it takes more than it does within a function.
 	l := p.comparePlaces(a, b)
-	return only(l == different || l >= sameWords && !differ(a.Column, b.Column), l)
+	return only(l == different || l >= sameWords && !fact.Differ(a.Column, b.Column), l)
 }
 
 // compareUsers compares two calls of one checker. Its message is the same for all of them.
@@ -192,31 +183,31 @@ func isSameFile(a, b string) bool {
 func isSameFunction(a, b *Place) bool {
 	// The folder of another build's file may be that of its checkout.
 	sameFile := isSameFile(a.File, b.File) ||
-		!agree(a.Build, b.Build) && !a.InSubfolder && !b.InSubfolder && lastParts(a.File, 1) == lastParts(b.File, 1)
+		!fact.Agree(a.Build, b.Build) && !a.InSubfolder && !b.InSubfolder && lastParts(a.File, 1) == lastParts(b.File, 1)
 	return a.Function == b.Function && a.Closure == b.Closure && sameFile
 }
 
 func (p pair) comparePlaces(a, b *Place) likeness {
-	isSameBuild := agree(a.Build, b.Build) || (a.Build == "" || b.Build == "") && agree(p.a.Release, p.b.Release)
+	isSameBuild := fact.Agree(a.Build, b.Build) || (a.Build == "" || b.Build == "") && fact.Agree(p.a.Release, p.b.Release)
 	switch {
 	case a.Function != b.Function:
 		return different
-	case !isSameFunction(a, b), differ(a.Parameters, b.Parameters) && !isSameBuild:
+	case !isSameFunction(a, b), fact.Differ(a.Parameters, b.Parameters) && !isSameBuild:
 		// It may have been moved to another file, or have got another parameter.
 		if isSameBuild {
 			return different
 		}
-		sameCaller := agree(p.a.SurfaceCaller.GetFunction(), p.b.SurfaceCaller.GetFunction())
+		sameCaller := fact.Agree(p.a.SurfaceCaller.GetFunction(), p.b.SurfaceCaller.GetFunction())
 		isNamesake := !isSameFunction(a, b) && lastParts(a.File, 1) == lastParts(b.File, 1)
-		return only(sameCaller && !isNamesake && agree(a.StatementDigest, b.StatementDigest), sameWords)
+		return only(sameCaller && !isNamesake && fact.Agree(a.StatementDigest, b.StatementDigest), sameWords)
 	case a.Line == 0 || b.Line == 0:
-		if isSameBuild && (p.nullOffsetsDiffer() || differ(a.Parameters, b.Parameters) || differ(a.CodeOffset, b.CodeOffset)) {
+		if isSameBuild && (p.nullOffsetsDiffer() || fact.Differ(a.Parameters, b.Parameters) || fact.Differ(a.CodeOffset, b.CodeOffset)) {
 			return different
 		}
 		return only(!p.nullOffsetsDiffer(), plausible)
 	case !isSameBuild:
 		return p.acrossBuilds(a, b)
-	case a.Line != b.Line, differ(a.Column, b.Column) && (a.Closure || p.haveExactColumns()):
+	case a.Line != b.Line, fact.Differ(a.Column, b.Column) && (a.Closure || p.haveExactColumns()):
 		return different
 	}
 	return certain
@@ -234,7 +225,7 @@ func (p pair) isExtracted(from, to *Evidence) bool {
 
 // isRewritten reports whether each of two statements is missing from the other's source, and they fail alike.
 func (p pair) isRewritten(a, b *Place) bool {
-	return differ(a.Build, b.Build) && !p.a.Coarse && !p.b.Coarse && !p.nullOffsetsDiffer() && p.a.LastCall == p.b.LastCall &&
+	return fact.Differ(a.Build, b.Build) && !p.a.Coarse && !p.b.Coarse && !p.nullOffsetsDiffer() && p.a.LastCall == p.b.LastCall &&
 		occurrence.StatementSet(a.NearbyStatements).Lacks(b.StatementDigest) &&
 		occurrence.StatementSet(b.NearbyStatements).Lacks(a.StatementDigest)
 }
@@ -244,9 +235,9 @@ func (p pair) acrossBuilds(a, b *Place) likeness {
 	aDepth, aKnown := a.depth()
 	bDepth, bKnown := b.depth()
 	switch {
-	case agree(a.StatementDigest, b.StatementDigest):
+	case fact.Agree(a.StatementDigest, b.StatementDigest):
 		return sameStatement
-	case differ(a.StatementDigest, b.StatementDigest):
+	case fact.Differ(a.StatementDigest, b.StatementDigest):
 		return max(only(p.saysTheSame(), sameWords), only(p.isRewritten(a, b) && !a.Closure, rewritten))
 	case aKnown && bKnown && aDepth == bDepth:
 		return only(!p.nullOffsetsDiffer(), sameDepth)
@@ -254,31 +245,31 @@ func (p pair) acrossBuilds(a, b *Place) likeness {
 		return sameWords
 	case p.nullOffsetsDiffer():
 		return unsure
-	case agree(a.CodeOffset, b.CodeOffset):
+	case fact.Agree(a.CodeOffset, b.CodeOffset):
 		return sameDepth
 	case aKnown && bKnown:
 		// Go has no columns, but a call of one library function tells about as much.
-		return only(agree(a.Column, b.Column) || a.Column == 0 && !p.a.Direct && agree(p.a.LastCall, p.b.LastCall), sameColumn)
+		return only(fact.Agree(a.Column, b.Column) || a.Column == 0 && !p.a.Direct && fact.Agree(p.a.LastCall, p.b.LastCall), sameColumn)
 	case p.movedWithCaller(a, b):
 		return sameDepth
 	case a.Line == b.Line:
 		return sameLine
 	case p.isCalledFromBelow(a, b):
 		return unsure
-	case agree(a.Column, b.Column):
+	case fact.Agree(a.Column, b.Column):
 		return sameColumn
 	case p.haveExactColumns():
 		return unsure
 	}
 	// Nothing says that they are of two builds at all, and their code or their columns differ.
-	mayBeOneBuild := !differ(a.Build, b.Build) && !differ(p.a.Release, p.b.Release)
-	return only(!mayBeOneBuild || !differ(a.CodeOffset, b.CodeOffset) && !differ(a.Column, b.Column), plausible)
+	mayBeOneBuild := !fact.Differ(a.Build, b.Build) && !fact.Differ(p.a.Release, p.b.Release)
+	return only(!mayBeOneBuild || !fact.Differ(a.CodeOffset, b.CodeOffset) && !fact.Differ(a.Column, b.Column), plausible)
 }
 
 // isCalledFromBelow reports whether both are called from one line further down their file, so that no edit has moved them.
 func (p pair) isCalledFromBelow(a, b *Place) bool {
 	aCaller, bCaller := p.a.SurfaceCaller, p.b.SurfaceCaller
-	return agree(aCaller.GetLine(), bCaller.GetLine()) && isSameFunction(aCaller, bCaller) && aCaller.File == a.File &&
+	return fact.Agree(aCaller.GetLine(), bCaller.GetLine()) && isSameFunction(aCaller, bCaller) && aCaller.File == a.File &&
 		aCaller.Line > max(a.Line, b.Line)
 }
 
@@ -295,7 +286,7 @@ func (p pair) nullOffsetsDiffer() bool {
 
 // saysTheSame reports whether both have a text that is the program's own, which marks a place as well as a line does.
 func (p pair) saysTheSame() bool {
-	return p.a.Direct && p.b.Direct && (agree(p.a.Assertion, p.b.Assertion) || len(p.a.Words) > 0 && slices.Equal(p.a.Words, p.b.Words))
+	return p.a.Direct && p.b.Direct && (fact.Agree(p.a.Assertion, p.b.Assertion) || len(p.a.Words) > 0 && slices.Equal(p.a.Words, p.b.Words))
 }
 
 // messagesAgree is more lenient the surer the place is. One call can fail with many errors, and one fix handles them all.
@@ -303,14 +294,14 @@ func (p pair) messagesAgree(place likeness) bool {
 	a, b := p.a, p.b
 	isSure := place >= sameStatement
 	switch {
-	case differ(a.ExceptionType, b.ExceptionType):
-		return isSure && !a.Direct && !b.Direct && agree(a.LastCall, b.LastCall)
-	case differ(a.Assertion, b.Assertion), differ(a.FreedBy, b.FreedBy):
+	case fact.Differ(a.ExceptionType, b.ExceptionType):
+		return isSure && !a.Direct && !b.Direct && fact.Agree(a.LastCall, b.LastCall)
+	case fact.Differ(a.Assertion, b.Assertion), fact.Differ(a.FreedBy, b.FreedBy):
 		return false
 	case a.Check == overflowCheck || b.Check == overflowCheck:
 		return a.Check == b.Check || place >= sameLine
 	case a.Check != "" || b.Check != "":
-		return !differ(a.Check, b.Check) && len(a.Words)+len(b.Words) == 0
+		return !fact.Differ(a.Check, b.Check) && len(a.Words)+len(b.Words) == 0
 	case len(a.Words) == 0 || len(b.Words) == 0, slices.Equal(a.Words, b.Words):
 		return true
 	case isSure && (!a.Direct || !b.Direct):
@@ -328,11 +319,11 @@ func (p pair) tieBreak() (l likeness) {
 	for _, hint := range []bool{
 		aKnown && bKnown && aDepth == bDepth,
 		p.a.NullOffset != nil && p.b.NullOffset != nil && !p.nullOffsetsDiffer(),
-		agree(a.Parameters, b.Parameters),
-		agree(a.File, b.File),
-		agree(a.Column, b.Column) || agree(a.CodeOffset, b.CodeOffset),
-		agree(p.a.SurfaceCaller.GetFunction(), p.b.SurfaceCaller.GetFunction()),
-		agree(p.a.LastCall, p.b.LastCall),
+		fact.Agree(a.Parameters, b.Parameters),
+		fact.Agree(a.File, b.File),
+		fact.Agree(a.Column, b.Column) || fact.Agree(a.CodeOffset, b.CodeOffset),
+		fact.Agree(p.a.SurfaceCaller.GetFunction(), p.b.SurfaceCaller.GetFunction()),
+		fact.Agree(p.a.LastCall, p.b.LastCall),
 		slices.Equal(p.a.Words, p.b.Words),
 	} {
 		l += only(hint, 10)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
+	"github.com/stackyard/stackyard/internal/occurrence/fact"
 	"github.com/stackyard/stackyard/internal/process/procfs"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/pods"
@@ -80,16 +81,6 @@ func (s *Sighting) distance(other *Sighting) time.Duration {
 	return max(0, s.From.Sub(other.Until), other.From.Sub(s.Until))
 }
 
-func differ[T comparable](a, b T) bool {
-	var unknown T
-	return a != unknown && b != unknown && a != b
-}
-
-func agree[T comparable](a, b T) bool {
-	var unknown T
-	return a != unknown && a == b
-}
-
 func (s *Sighting) sharesProgram(other *Sighting) bool {
 	return slices.ContainsFunc(s.Programs, func(name string) bool { return slices.Contains(other.Programs, name) })
 }
@@ -99,8 +90,8 @@ func (s *Sighting) contradicts(other *Sighting) bool {
 	a, b := s.Container, other.Container
 	switch {
 	case s.Source == other.Source, s.Signal == Killed, other.Signal == Killed, s.Traits.excludes(&other.Traits),
-		differ(s.Process, other.Process), differ(s.OwnID, other.OwnID),
-		s.Placed && other.Placed && (a.UID != b.UID || differ(a.Container, b.Container) || differ(a.Log, b.Log)):
+		fact.Differ(s.Process, other.Process), fact.Differ(s.OwnID, other.OwnID),
+		s.Placed && other.Placed && (a.UID != b.UID || fact.Differ(a.Container, b.Container) || fact.Differ(a.Log, b.Log)):
 		return true
 	case s.Source == events.Source_SOURCE_TEXT:
 		return s.Signal == Abort && other.Signal != Abort
@@ -130,18 +121,19 @@ const (
 )
 
 func (s *Sighting) evidence(other *Sighting) evidence {
-	sameContainer := s.Placed && other.Placed && agree(s.Container.UID, other.Container.UID)
+	sameContainer := s.Placed && other.Placed && fact.Agree(s.Container.UID, other.Container.UID)
 	printed := s.Source == events.Source_SOURCE_TEXT || other.Source == events.Source_SOURCE_TEXT
 	switch distance := s.distance(other); {
 	case distance > sameProcess:
 		return none
-	case agree(s.Process, other.Process), agree(s.Thread, other.Thread), sameContainer && agree(s.OwnID, other.OwnID) && distance <= nearby:
+	case fact.Agree(s.Process, other.Process), fact.Agree(s.Thread, other.Thread),
+		sameContainer && fact.Agree(s.OwnID, other.OwnID) && distance <= nearby:
 		return byID
 	case distance > nearby:
 		return none
-	case agree(s.PC, other.PC) && s.SP == other.SP:
+	case fact.Agree(s.PC, other.PC) && s.SP == other.SP:
 		return byRegisters
-	case agree(s.Container.Unit, other.Container.Unit) && (s.Source == Supervisor || other.Source == Supervisor):
+	case fact.Agree(s.Container.Unit, other.Container.Unit) && (s.Source == Supervisor || other.Source == Supervisor):
 		return byContainer
 	case !printed, !s.Traits.resembles(&other.Traits):
 		return none

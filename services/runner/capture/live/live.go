@@ -104,7 +104,7 @@ func (d *dumper) readThreads() {
 	for _, t := range d.threads {
 		if t.look() {
 			isWhole := d.Rehearse(t.asleep())
-			t.isSpared = t.isStuck || t.mayBeHalfDone() || isWhole && !t.beginsAgainUnnoticed()
+			t.isSpared = t.isStuck || tracer.MayBeHalfDone(t.call) || isWhole && !t.beginsAgainUnnoticed()
 		}
 	}
 	d.FindGoroutines()

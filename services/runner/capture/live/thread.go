@@ -66,20 +66,6 @@ var exactlyRestarted = []int64{
 
 func (t *thread) beginsAgainUnnoticed() bool { return slices.Contains(exactlyRestarted, t.call.Number) }
 
-// mayBeHalfDone tells the calls that a stop would end with a part of what they were asked for.
-func (t *thread) mayBeHalfDone() bool {
-	switch t.call.Number {
-	case unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_PWRITEV2, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_SENDFILE,
-		unix.SYS_SPLICE, unix.SYS_RECVMMSG, unix.SYS_IO_URING_ENTER, unix.SYS_IO_GETEVENTS:
-		return true
-	case unix.SYS_RECVFROM:
-		return t.call.Arguments[3]&unix.MSG_WAITALL != 0
-	case unix.SYS_RECVMSG:
-		return t.call.Arguments[2]&unix.MSG_WAITALL != 0
-	}
-	return false
-}
-
 func (t *thread) isAtPipe() bool {
 	if t.Regs.Orig_rax != unix.SYS_READ && t.Regs.Orig_rax != unix.SYS_WRITE {
 		return false

@@ -8,6 +8,7 @@ import (
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/process/procfs"
 	"github.com/stackyard/stackyard/internal/profile/calltree"
+	"github.com/stackyard/stackyard/internal/wire"
 )
 
 // realloc has mremap take a large block's pages elsewhere, with no fault and no record. Their samples then vanish as
@@ -44,8 +45,8 @@ func (p *pages) followMoves(m *procfs.PageMap, grain float64, anonymous map[call
 	// The latest moves come first, as an earlier block may have been freed since.
 	shrinkTo(room, latest)
 	shrinkTo(room-sum(latest), p.moved)
-	addTo(p.moved, latest)
-	addTo(anonymous, p.moved)
+	wire.AddAll(p.moved, latest)
+	wire.AddAll(anonymous, p.moved)
 	maps.DeleteFunc(p.moved, func(_ calltree.Node, bytes float64) bool { return bytes < procfs.PageSize })
 
 	clear(p.vanished)
@@ -58,16 +59,10 @@ func (p *pages) followMoves(m *procfs.PageMap, grain float64, anonymous map[call
 // recallLastMeasure adds what that has left unexplained, and returns what is new since.
 func (p *pages) recallLastMeasure() (vanished map[calltree.Node]float64, takenOver map[addr.Runtime]calltree.Node) {
 	vanished, takenOver = maps.Clone(p.vanished), maps.Clone(p.takenOver)
-	addTo(p.vanished, p.vanishedBefore)
+	wire.AddAll(p.vanished, p.vanishedBefore)
 	maps.Copy(p.takenOver, p.takenOverBefore)
 	maps.Copy(p.takenOver, takenOver)
 	return vanished, takenOver
-}
-
-func addTo(sums, further map[calltree.Node]float64) {
-	for stack, bytes := range further {
-		sums[stack] += bytes
-	}
 }
 
 func shrinkTo(room float64, amounts map[calltree.Node]float64) {

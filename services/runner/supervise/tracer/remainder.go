@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
+	"github.com/stackyard/stackyard/internal/process/procfs"
 )
 
 // This file knows what each system call would still have done, had a signal not cut it short.
@@ -53,6 +54,21 @@ func (c *interruptedCall) descriptor() descriptor {
 		return descriptor{c.thread, int(int32(c.regs.Rdx))}
 	}
 	return descriptor{c.thread, int(int32(c.regs.Rdi))}
+}
+
+// MayBeHalfDone tells the calls that a stop is likely to end with a part of their work done. Only a supervisor can make
+// the rest, with remainder, so no other tracer should stop a thread in one.
+func MayBeHalfDone(call procfs.Call) bool {
+	switch call.Number {
+	case unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_PWRITEV2, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_SENDFILE,
+		unix.SYS_SPLICE, unix.SYS_COPY_FILE_RANGE, unix.SYS_RECVMMSG, unix.SYS_IO_URING_ENTER, unix.SYS_IO_GETEVENTS, unix.SYS_IO_PGETEVENTS:
+		return true
+	case unix.SYS_RECVFROM:
+		return call.Arguments[3]&unix.MSG_WAITALL != 0
+	case unix.SYS_RECVMSG:
+		return call.Arguments[2]&unix.MSG_WAITALL != 0
+	}
+	return false
 }
 
 // remainder returns the next call to make, or false if the result so far is one that the call would have given anyway.
