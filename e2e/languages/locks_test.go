@@ -63,6 +63,7 @@ func TestJavasLocksCanDeadlock(t *testing.T) {
 		wantWaits(t, 2, title, locks("monitors", "-XX:LockingMode=1")...)
 		wantWaits(t, 2, title, locks("concurrent")...)
 		wantWaits(t, 2, title, locks("mixed", "-XX:-UseCompressedOops", "-XX:+UseCompactObjectHeaders")...)
+		wantWaits(t, 2, title, locks("mixed", "-XX:+UseZGC", "-XX:+ZGenerational", "-Xmx64m")...)
 		wantWaits(t, 2, "", locks("timed")...)
 	})
 }

@@ -62,13 +62,18 @@ func (w *lockWalk) readThreads() {
 		t.id = int32(w.Int32(w.Pointer(at, w.of("JavaThread._osthread", "Thread._osthread")), w.of("OSThread._thread_id")))
 		t.stack.end = w.Pointer(at, w.of("JavaThread._stack_base"))
 		t.stack.start = t.stack.end - w.Pointer(at, w.of("JavaThread._stack_size"))
-		t.object = w.Space.Pointer(w.Pointer(at, w.of("JavaThread._threadObj"))) // one that is starting has none
+		t.object = w.resolve(w.Pointer(at, w.of("JavaThread._threadObj")))
 		if id, has := w.offsets["JavaThread._monitor_owner_id"]; has {
 			t.token = w.Word(at, id)
 		}
 		w.threads = append(w.threads, t)
 		w.byID[t.id] = t
 	}
+}
+
+// resolve returns the object of a handle, or 0. A thread that is starting has no handle yet.
+func (w *lockWalk) resolve(handle addr.Runtime) addr.Runtime {
+	return w.objects.uncoloured(w.Space.Pointer(handle))
 }
 
 func (w *lockWalk) find(waiter language.Waiter) *language.Lock {
@@ -108,7 +113,7 @@ func (w *lockWalk) ownerOfMonitor(monitor addr.Runtime) func(*javaThread) bool {
 	if field, has := w.offsets["ObjectMonitor._stack_locker"]; has {
 		onStack = w.Pointer(monitor, field)
 	}
-	object := w.Space.Pointer(w.Pointer(monitor, w.of("ObjectMonitor._object")))
+	object := w.resolve(w.Pointer(monitor, w.of("ObjectMonitor._object")))
 	return func(t *javaThread) bool {
 		return owner != 0 && (t.token == owner || t.stack.contains(onStack) || owner == anonymousOwner && w.isOnLockStack(t, object))
 	}

@@ -1,6 +1,8 @@
 package hotspot
 
 import (
+	"math/bits"
+
 	"github.com/stackyard/stackyard/internal/binary/addr"
 	"github.com/stackyard/stackyard/internal/process/language"
 )
@@ -9,7 +11,9 @@ import (
 type objectLayout struct {
 	references, classes compression
 	// isCompact says that an object's first word has its class in the upper bits.
-	isCompact                  bool
+	isCompact bool
+	// isColoured says that a reference has the bits of the generational ZGC below its address.
+	isColoured                 bool
 	class, super, pool, fields offset
 }
 
@@ -38,6 +42,7 @@ func (w *walk) readObjectLayout(t *tables) objectLayout {
 		references: compressionOf("UseCompressedOops", "CompressedOops", "_narrow_oop"),
 		classes:    compressionOf("UseCompressedClassPointers", "CompressedKlassPointers", "_narrow_klass"),
 		isCompact:  w.isFlagSet(t, "UseCompactObjectHeaders"),
+		isColoured: w.isFlagSet(t, "UseZGC") && (w.vm.version >= 25 || w.isFlagSet(t, "ZGenerational")),
 		class:      t.of("oopDesc._metadata._klass"),
 		super:      t.of("Klass._super"),
 		pool:       t.of("InstanceKlass._constants"),
@@ -90,7 +95,16 @@ func (w *walk) reference(l *objectLayout, object addr.Runtime, declarer, field s
 	case l.references.isOn:
 		return l.references.expand(uint32(w.Int32(object, at)))
 	}
-	return w.Pointer(object, at)
+	return l.uncoloured(w.Pointer(object, at))
+}
+
+// uncoloured returns the address in a reference of 64 bits. It begins above the one bit of four that is set.
+func (l *objectLayout) uncoloured(reference addr.Runtime) addr.Runtime {
+	const firstOfFour = 12
+	if !l.isColoured {
+		return reference
+	}
+	return reference >> (firstOfFour + 1 + bits.TrailingZeros64(uint64(reference>>firstOfFour)))
 }
 
 // maxFields is more than the classes that are read have.
