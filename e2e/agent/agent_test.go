@@ -126,6 +126,23 @@ func TestAgentTellsTwoDeathsOfOneContainerApart(t *testing.T) {
 	}
 }
 
+func TestAgentJoinsAPanicWithTheCoreOfAProcessThatItNeverSaw(t *testing.T) {
+	t.Parallel()
+	n := e2e.NewWatchedNode(t)
+	command := []string{"GOTRACEBACK=crash", testprog.Compile(t, "go", "programs/silent.go", "-ldflags="), "generic"}
+	panicked := e2e.Finish(t, n.Wrapped("env", command[1:]...)).Stderr
+	core, err := os.ReadFile(testprog.Core(t, append([]string{"env"}, command...)...))
+	check(t, err)
+	at := time.Now()
+	n.Append("var/crash/core", string(core))
+	check(t, os.Chtimes(n.Path("var/crash/core"), at, at))
+	n.Append("var/log/pods/shop_api-0_1/app/0.log", e2e.CriLines(at, panicked+"exit status 2\n"))
+	n.Agent().StopAfter(2)
+	if _, counts := byService(n.Yard); len(counts) != 1 || n.OnlyIssue().Count != 1 {
+		t.Error(n.Ok("issues", "list"))
+	}
+}
+
 func TestAgentTiesNamelessCoresToTheirContainer(t *testing.T) {
 	t.Parallel()
 	n, image := e2e.NewWatchedNode(t), testprog.Image(t, testprog.Contained(t))

@@ -18,6 +18,7 @@ fn audit(together: &Barrier) {
 
 fn main() {
     let together = Barrier::new(2);
+    println!("ready");
     std::thread::scope(|scope| {
         scope.spawn(|| transfer(&together));
         audit(&together);

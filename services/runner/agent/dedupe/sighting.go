@@ -114,11 +114,18 @@ type evidence int
 
 const (
 	none evidence = iota
+	byRuntime
 	byName
 	byContainer
 	byRegisters
 	byID
 )
+
+// isStrayCoreOf is for a report that names no program, as a panic does not, and the core of a process that was never seen.
+// Such a runtime prints before it aborts, so the core has some report, and the number of deaths holds whichever it joins.
+func (s *Sighting) isStrayCoreOf(report *Sighting) bool {
+	return !s.Placed && len(report.Programs) == 0 && s.Traits.has(report.Traits.Runtime)
+}
 
 func (s *Sighting) evidence(other *Sighting) evidence {
 	sameContainer := s.Placed && other.Placed && fact.Agree(s.Container.UID, other.Container.UID)
@@ -141,6 +148,8 @@ func (s *Sighting) evidence(other *Sighting) evidence {
 		return byContainer
 	case s.sharesProgram(other):
 		return byName
+	case s.isStrayCoreOf(other), other.isStrayCoreOf(s):
+		return byRuntime
 	}
 	return none
 }

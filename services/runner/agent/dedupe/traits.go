@@ -7,7 +7,7 @@ import (
 	"github.com/stackyard/stackyard/internal/binary/addr"
 )
 
-// Runtime names that of a language.
+// Runtime names that of a language, by a string that each program with it contains.
 type Runtime string
 
 // Traits are what a witness shows of the failure itself. Most printed reports name no process, and only these
@@ -24,6 +24,11 @@ type Traits struct {
 // excludes reports whether one is of a program that cannot have printed the other.
 func (t *Traits) excludes(other *Traits) bool {
 	return slices.Contains(t.Lacks, other.Runtime) || slices.Contains(other.Lacks, t.Runtime)
+}
+
+// has is false for a core whose files are missing, of which nothing is certain.
+func (t *Traits) has(r Runtime) bool {
+	return r != "" && len(t.Lacks) > 0 && !slices.Contains(t.Lacks, r)
 }
 
 // resembles reports whether both may be of one failure. If not, they can still be of one process, whose handler failed too.
