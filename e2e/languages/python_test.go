@@ -86,6 +86,15 @@ func TestPythonsCallersAreBlamed(t *testing.T) {
 	})
 }
 
+func TestPythonIsNotBlamedInAProgramThatHasItLinkedIn(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "server")
+	testprog.Check(t, os.Rename(testprog.Copy(t, testprog.Python(t), filepath.Dir(program)), program))
+	script := e2e.WriteFile(t, "peek.py", "import ctypes\ndef peek():\n    ctypes.string_at(0)\npeek()\n")
+	if issue := e2e.NewYard(t).Crash(program, script); issue.Culprit != "peek" {
+		t.Error(issue.Title, e2e.Functions(issue.Latest.Stacks[0]))
+	}
+}
+
 func TestAPythonBugSurvivesAnEditAboveIt(t *testing.T) {
 	t.Parallel()
 	y := e2e.NewYard(t)

@@ -40,9 +40,10 @@ const (
 
 type reader struct {
 	layout
-	runtime addr.Runtime
-	eval    evalFunction
-	codes   language.Cache[codeHeader, *code]
+	runtime  addr.Runtime
+	eval     evalFunction
+	exported exportedFunctions
+	codes    language.Cache[codeHeader, *code]
 	// states remembers the state of each thread, which would else be searched for among all.
 	states language.Cache[int32, addr.Runtime]
 	// types holds the names of the type objects that have been seen.
@@ -59,9 +60,10 @@ func recognize(module objfile.Loaded) (language.Reader, error) {
 		return nil, nil
 	}
 	r := &reader{
-		runtime: module.Bias.Runtime(runtime.Addr),
-		eval:    evalFunction{module: module, symbol: eval},
-		types:   map[addr.Runtime]string{},
+		runtime:  module.Bias.Runtime(runtime.Addr),
+		eval:     evalFunction{module: module, symbol: eval},
+		exported: exportedFunctions{module: module},
+		types:    map[addr.Runtime]string{},
 	}
 	r.codes = language.NewCache[codeHeader, *code](maxCodes)
 	r.states = language.NewCache[int32, addr.Runtime](maxThreads)
@@ -98,9 +100,12 @@ func minorVersion(module objfile.Loaded, symbols map[string]elffile.Symbol) int 
 // Python itself, and the libraries through which it calls foreign functions.
 var ownModule = lazy.Regexp(`^((lib)?python[\d.]*[dmt]?(\.so[\d.]*)?$|platform-python|libffi[-.]|_cffi_backend\.)`)
 
-// IsInterpreter takes only the evaluation for Python's in a program that has it linked in.
+// IsInterpreter takes only the evaluation and the exported functions for Python's in a program that has it linked in.
 func (r *reader) IsInterpreter(module objfile.Loaded, f *unwind.Frame) bool {
-	return ownModule().MatchString(module.Name()) || strings.Contains(module.Path, "/lib-dynload/") || r.eval.holds(f)
+	if ownModule().MatchString(module.Name()) || strings.Contains(module.Path, "/lib-dynload/") {
+		return true
+	}
+	return r.eval.holds(f) || module.Path == r.exported.module.Path && r.exported.hold(f.Site())
 }
 
 func (r *reader) Read(space process.Space, t language.Thread) (language.Calls, error) {
