@@ -75,6 +75,9 @@ func (c *Conn) PartitionOf(name string) Partition {
 	return Partition(h.Sum32() % uint32(len(c.Partitions)))
 }
 
+// Pending waits for a bus that is still starting.
+type Pending func() (*Conn, error)
+
 // Publish stores m in the stream of a subject, at least once, and returns its sequence there.
 func (c *Conn) Publish(ctx context.Context, subject string, m proto.Message) (uint64, error) {
 	return c.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: wire.Marshal(m)})
@@ -185,4 +188,12 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-time.After(d):
 		return nil
 	}
+}
+
+var processStart = time.Now()
+
+// AwaitSecond is Sleep until this process's next whole second. Waking an idle process costs more than most looks
+// that are due each second do, so those share one waking.
+func AwaitSecond(ctx context.Context) error {
+	return Sleep(ctx, time.Second-time.Since(processStart)%time.Second)
 }
