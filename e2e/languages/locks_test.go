@@ -12,6 +12,10 @@ import (
 	"github.com/stackyard/stackyard/pkg/events"
 )
 
+func takesBothLocks(function string) bool {
+	return strings.HasSuffix(function, "transfer") || strings.HasSuffix(function, "audit")
+}
+
 // wantWaits dumps a program until so many of its threads wait for a known holder. title is that of its deadlock, or "" for none.
 func wantWaits(t *testing.T, waiting int, title string, command ...string) {
 	y := e2e.NewYard(t)
@@ -24,7 +28,7 @@ func wantWaits(t *testing.T, waiting int, title string, command ...string) {
 		var inPlace, blocked int
 		for _, s := range o.Stacks {
 			functions := e2e.Functions(s)
-			isOwn := slices.ContainsFunc(functions, func(f string) bool { return strings.HasSuffix(f, "transfer") || strings.HasSuffix(f, "audit") })
+			isOwn := slices.ContainsFunc(functions, takesBothLocks)
 			if isOwn && !slices.Contains(functions, "wait") {
 				inPlace++
 			}

@@ -43,7 +43,8 @@ func traitsOfCore(dump *corefile.Dump) (t dedupe.Traits) {
 	// A stack that is cut short, or is still in a handler, may hide the signal that was printed.
 	o := dump.Occurrence
 	frames := occurrence.FaultingFrames(o)
-	if len(frames) == 0 || o.Stacks[0].End != events.StackEnd_STACK_END_ROOT || slices.ContainsFunc(frames, (*events.Frame).GetSignalTrampoline) {
+	isInHandler := slices.ContainsFunc(frames, (*events.Frame).GetSignalTrampoline)
+	if len(frames) == 0 || o.Stacks[0].End != events.StackEnd_STACK_END_ROOT || isInHandler {
 		return t
 	}
 	t.Signals = []syscall.Signal{syscall.Signal(o.GetSignal().GetNumber()), syscall.Signal(o.GetProcess().GetExitSignal())}

@@ -36,6 +36,24 @@ func TestLimitsAreRefused(t *testing.T) {
 	}
 }
 
+func TestAStreamGivesEachByteOrSaysThatItHadNoRoom(t *testing.T) {
+	whole := bytes.Repeat(sample(t), 8)
+	for _, hasRoom := range []bool{true, false} {
+		opened, err := openSource(Input{Stream: bytes.NewReader(whole), TempDir: t.TempDir()})
+		testprog.Check(t, err)
+		if !hasRoom {
+			opened.(*stream).rest.release()
+		}
+		opened.settle([]span{{0, 1}}, int64(len(whole)))
+		read := make([]byte, len(whole))
+		n, _ := opened.ReadAt(read, 0)
+		if !bytes.Equal(read[:n], whole[:n]) || n == len(whole) != hasRoom || opened.missed() == hasRoom {
+			t.Errorf("with room %v: %d of %d bytes, missed %v", hasRoom, n, len(whole), opened.missed())
+		}
+		opened.close()
+	}
+}
+
 // A whole core is too large to mutate well, so the input overwrites a part of one.
 func FuzzCore(f *testing.F) {
 	whole, dir := sample(f), f.TempDir()
