@@ -42,7 +42,11 @@ int main(void) {
   sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_RESETHAND}, 0);
   while (dprintf(1, "ready\n"), read(0, &order, 1) == 1) {
     if (order == 'b') spin();
-    if (order == 'a') dprintf(1, "aborts\n"), abort();
+    if (order == 'a') {
+      signal(SIGSEGV, SIG_DFL); // a container's first process aborts by a fault, which is not to print a second line
+      dprintf(1, "aborts\n");
+      abort();
+    }
     if (order == 'w' && !fork()) load_order();
     if (order != 'w' && (order != 'f' || !fork())) handle_request();
     wait(0);
