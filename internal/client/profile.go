@@ -68,11 +68,11 @@ func Timeline(ctx context.Context, conn *bus.Conn, query *wire.TimelineQuery) (*
 		for i, amount := range part.Steps {
 			sum.Steps[i] += amount
 		}
-		addAll(sum.Services, part.Services)
-		addAll(sum.Releases, part.Releases)
+		wire.AddAll(sum.Services, part.Services)
+		wire.AddAll(sum.Releases, part.Releases)
 		for label, amounts := range part.Labels {
 			sum.Labels[label] = cmp.Or(sum.Labels[label], &wire.Amounts{ByName: map[string]float64{}})
-			addAll(sum.Labels[label].ByName, amounts.GetByName())
+			wire.AddAll(sum.Labels[label].ByName, amounts.GetByName())
 		}
 		maps.Copy(sum.Units, part.Units)
 		sum.AllServices = append(sum.AllServices, part.AllServices...)
@@ -83,6 +83,21 @@ func Timeline(ctx context.Context, conn *bus.Conn, query *wire.TimelineQuery) (*
 	slices.Sort(sum.AllServices)
 	sum.AllServices = slices.Compact(sum.AllServices)
 	return sum, err
+}
+
+// importTimeout is short, as the answer is only for a remark.
+const importTimeout = 10 * time.Second
+
+// ImportedBefore is the remark on a profile for which WasImportedBefore is true.
+const ImportedBefore = "this profile was ingested before, and is counted already"
+
+// WasImportedBefore reports whether a file, whose first batch the bus has taken from a node, was counted from an earlier copy.
+func WasImportedBefore(ctx context.Context, conn *bus.Conn, node string, ours *wire.Import) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, importTimeout)
+	defer cancel()
+	counted := &wire.Import{}
+	err := conn.Ask(ctx, conn.PartitionOf(node).ImportSubject(), ours, counted)
+	return counted.GetReadTime() != 0 && counted.GetReadTime() != ours.GetReadTime(), err
 }
 
 // SampledServices returns those that have samples of any time.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stackyard/stackyard/internal/binary/addr"
+	"github.com/stackyard/stackyard/internal/occurrence/fact"
 	"github.com/stackyard/stackyard/internal/process/procfs"
 	"github.com/stackyard/stackyard/pkg/events"
 	"github.com/stackyard/stackyard/services/runner/pods"
@@ -32,6 +33,7 @@ type Sighting struct {
 	// Exit is the signal that ended it. KilledItself says that it sent that with kill, with no fault before.
 	Exit         syscall.Signal `json:",omitempty"`
 	KilledItself bool           `json:",omitempty"`
+	Traits       Traits         `json:",omitzero"`
 }
 
 // Supervisor is the Source of what systemd says of a service's end. It knows the unit, but not the process.
@@ -79,16 +81,6 @@ func (s *Sighting) distance(other *Sighting) time.Duration {
 	return max(0, s.From.Sub(other.Until), other.From.Sub(s.Until))
 }
 
-func differ[T comparable](a, b T) bool {
-	var unknown T
-	return a != unknown && b != unknown && a != b
-}
-
-func agree[T comparable](a, b T) bool {
-	var unknown T
-	return a != unknown && a == b
-}
-
 func (s *Sighting) sharesProgram(other *Sighting) bool {
 	return slices.ContainsFunc(s.Programs, func(name string) bool { return slices.Contains(other.Programs, name) })
 }
@@ -97,9 +89,9 @@ func (s *Sighting) sharesProgram(other *Sighting) bool {
 func (s *Sighting) contradicts(other *Sighting) bool {
 	a, b := s.Container, other.Container
 	switch {
-	case s.Source == other.Source, s.Signal == Killed, other.Signal == Killed,
-		differ(s.Process, other.Process), differ(s.OwnID, other.OwnID),
-		s.Placed && other.Placed && (a.UID != b.UID || differ(a.Container, b.Container) || differ(a.Log, b.Log)):
+	case s.Source == other.Source, s.Signal == Killed, other.Signal == Killed, s.Traits.excludes(&other.Traits),
+		fact.Differ(s.Process, other.Process), fact.Differ(s.OwnID, other.OwnID),
+		s.Placed && other.Placed && (a.UID != b.UID || fact.Differ(a.Container, b.Container) || fact.Differ(a.Log, b.Log)):
 		return true
 	case s.Source == events.Source_SOURCE_TEXT:
 		return s.Signal == Abort && other.Signal != Abort
@@ -122,32 +114,42 @@ type evidence int
 
 const (
 	none evidence = iota
+	byRuntime
 	byName
 	byContainer
 	byRegisters
 	byID
 )
 
+// isStrayCoreOf is for a report that names no program, as a panic does not, and the core of a process that was never seen.
+// Such a runtime prints before it aborts, so the core has some report, and the number of deaths holds whichever it joins.
+func (s *Sighting) isStrayCoreOf(report *Sighting) bool {
+	return !s.Placed && len(report.Programs) == 0 && s.Traits.has(report.Traits.Runtime)
+}
+
 func (s *Sighting) evidence(other *Sighting) evidence {
-	sameContainer := s.Placed && other.Placed && agree(s.Container.UID, other.Container.UID)
+	sameContainer := s.Placed && other.Placed && fact.Agree(s.Container.UID, other.Container.UID)
 	printed := s.Source == events.Source_SOURCE_TEXT || other.Source == events.Source_SOURCE_TEXT
 	switch distance := s.distance(other); {
 	case distance > sameProcess:
 		return none
-	case agree(s.Process, other.Process), agree(s.Thread, other.Thread), sameContainer && agree(s.OwnID, other.OwnID) && distance <= nearby:
+	case fact.Agree(s.Process, other.Process), fact.Agree(s.Thread, other.Thread),
+		sameContainer && fact.Agree(s.OwnID, other.OwnID) && distance <= nearby:
 		return byID
 	case distance > nearby:
 		return none
-	case agree(s.PC, other.PC) && s.SP == other.SP:
+	case fact.Agree(s.PC, other.PC) && s.SP == other.SP:
 		return byRegisters
-	case agree(s.Container.Unit, other.Container.Unit) && (s.Source == Supervisor || other.Source == Supervisor):
+	case fact.Agree(s.Container.Unit, other.Container.Unit) && (s.Source == Supervisor || other.Source == Supervisor):
 		return byContainer
-	case !printed:
+	case !printed, !s.Traits.resembles(&other.Traits):
 		return none
 	case sameContainer:
 		return byContainer
 	case s.sharesProgram(other):
 		return byName
+	case s.isStrayCoreOf(other), other.isStrayCoreOf(s):
+		return byRuntime
 	}
 	return none
 }
