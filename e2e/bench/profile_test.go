@@ -92,7 +92,7 @@ func BenchmarkProfileAgainstPerf(b *testing.B) {
 	fmt.Printf("%d samples, %d truncated, %d lost\n", p.Samples, p.Quality.Truncated, p.Quality.Lost)
 }
 
-// An interpreter's frames must be read at once, so while one runs, each sample of the node wakes the runner.
+// An interpreter's frames must be read at once, which costs several times what a native sample does.
 func BenchmarkNodeRunner(b *testing.B) {
 	b.Run("with interpreters", func(b *testing.B) {
 		measureNodeRunner(b, e2e.DebianPython(b)+" "+testprog.Source("programs/busy.py")+" 9999", "gdb -batch -ex 'python while True: pass'",

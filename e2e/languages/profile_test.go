@@ -3,6 +3,8 @@ package languages
 import (
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,5 +62,31 @@ func TestMethodsOfOneNameAreTwoFunctions(t *testing.T) {
 	y.Sample("two", 499, e2e.Pythons[1].Find(t), e2e.WriteFile(t, "two.py", fmt.Sprintf(method+method+"for _ in range(5): A.run(); B.run()", "A", "B")))
 	if p := y.Profile(); e2e.CostOf(p, "run:2").SelfSamples == 0 || e2e.CostOf(p, "run:5").SelfSamples == 0 {
 		t.Error(y.Folded())
+	}
+}
+
+// The samples of native code wait in their rings, and an interpreter's are read out of turn.
+func TestAnInterpreterBesideNativeCodeOnANode(t *testing.T) {
+	y, begin := e2e.NewYard(t), filepath.Join(t.TempDir(), "begin")
+	// The shell is native code at first, and then becomes Python. ulimit ends the other shell after two seconds of CPU time.
+	const script = `until [ -e "$0" ]; do sleep 0.05; done
+		bash -c 'ulimit -t 2; while :; do :; done' &
+		sh -c 'i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done; exec "$@"' sh "$@" &
+		wait`
+	load := e2e.Start(t, y.Wrapped("sh", "-c", script, begin, e2e.DebianPython(t), testprog.Source("programs/languages/split.py"), "2", "in_c"))
+	runner := e2e.Start(t, y.Command("serve", "runner", "--hz", "499", "--pid", fmt.Sprint(load.Process.Pid)))
+	e2e.Eventually(t, "the sampling", func() bool { return strings.Contains(runner.Stderr.String(), "sampling at") })
+	testprog.Check(t, os.WriteFile(begin, nil, 0o600))
+	load.Wait()
+	if runner.Wait() != 0 {
+		t.Fatal(runner.Stderr.String())
+	}
+	stacks := y.Folded()
+	right, wrong := stacks.With("checks;crc32", "sums;adler32"), stacks.With("checks;adler32", "sums;crc32")
+	if right < 500 || wrong > right/50 {
+		t.Errorf("%d are right, and %d wrong:\n%v", right, wrong, stacks)
+	}
+	if native := stacks.With("execute_command"); native < 700 || native > 1400 {
+		t.Errorf("two seconds of bash have %d samples:\n%v", native, stacks)
 	}
 }

@@ -22,7 +22,7 @@ type attendants struct {
 	running sync.WaitGroup
 }
 
-// Attend has handle called at once after each sample, on other threads and on several at a time. Called again, it adds new processors.
+// Attend has handle called at once after each urgent sample, on other threads and on several at a time. Called again, it adds new processors.
 func (s *Session) Attend(handle func()) {
 	if s.attendants == nil {
 		a := &attendants{}
@@ -33,7 +33,11 @@ func (s *Session) Attend(handle func()) {
 	}
 	a := s.attendants
 	for _, p := range s.processors[a.count:] {
-		a.running.Go(func() { a.attend(p, handle) })
+		var l *lookout
+		if s.faultPeriod == 0 { // else there are rings that it does not look at
+			l = &lookout{ring: p.samples[Clock], patients: &s.patients, backlog: s.backlog()}
+		}
+		a.running.Go(func() { a.attend(p, l, handle) })
 	}
 	a.count = len(s.processors)
 }
@@ -51,7 +55,7 @@ func (s *Session) StopAttending() {
 	}
 }
 
-func (a *attendants) attend(p *processor, handle func()) {
+func (a *attendants) attend(p *processor, l *lookout, handle func()) {
 	fds := []unix.PollFd{{Fd: int32(a.stop[0]), Events: unix.POLLIN}}
 	for source, r := range p.samples {
 		if r != nil && Source(source).hasWholeStack() {
@@ -59,7 +63,7 @@ func (a *attendants) attend(p *processor, handle func()) {
 		}
 	}
 	for fds[0].Revents == 0 {
-		if pollOn(p.number, fds) {
+		if pollOn(p.number, fds, l) {
 			handle()
 		}
 	}
@@ -69,7 +73,7 @@ func (a *attendants) attend(p *processor, handle func()) {
 //
 // It frees the thread again before it returns. Go preempts a goroutine soon after a long system call, and one that is
 // locked to its thread then has to sleep, which would give the processor back.
-func pollOn(cpu int, fds []unix.PollFd) (ready bool) {
+func pollOn(cpu int, fds []unix.PollFd, l *lookout) (ready bool) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Runtime != uint64(attendantSlice) {
@@ -82,5 +86,5 @@ func pollOn(cpu int, fds []unix.PollFd) (ready bool) {
 	if unix.SchedGetaffinity(0, &usual) == nil && usual.IsSet(cpu) && unix.SchedSetaffinity(0, &only) == nil {
 		defer func() { _ = unix.SchedSetaffinity(0, &usual) }()
 	}
-	return poll(fds, nil)
+	return poll(fds, nil, l)
 }

@@ -17,15 +17,22 @@ func entersyscallblock()
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
 
-// poll is ppoll, and reports whether a descriptor is ready. Between the runtime's two calls, the stack must not grow.
+// poll is ppoll, and reports whether a descriptor is ready. With a lookout, it waits on while that finds no work and the first
+// descriptor is not ready. Between the runtime's two calls, the stack must not grow.
 //
 //go:nosplit
 //go:norace
-func poll(fds []unix.PollFd, timeout *unix.Timespec) (ready bool) {
+func poll(fds []unix.PollFd, timeout *unix.Timespec, l *lookout) (ready bool) {
 	first := unsafe.SliceData(fds)
 	entersyscallblock()
-	n, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL,
-		uintptr(unsafe.Pointer(first)), uintptr(len(fds)), uintptr(unsafe.Pointer(timeout)), 0, 0, 0)
+	for {
+		n, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL,
+			uintptr(unsafe.Pointer(first)), uintptr(len(fds)), uintptr(unsafe.Pointer(timeout)), 0, 0, 0)
+		ready = errno == 0 && n > 0
+		if !ready || l == nil || first.Revents != 0 || l.findsWork() {
+			break
+		}
+	}
 	exitsyscall()
-	return errno == 0 && n > 0
+	return ready
 }

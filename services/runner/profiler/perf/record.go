@@ -70,7 +70,7 @@ func (s *Session) ReadSamples(until perfrecord.Time, lost *Counts, handle func(S
 }
 
 // These are offsets in a sample's record, and in that of a loss.
-const timeAt, lostAt = 16, 16
+const processAt, timeAt, lostAt = 8, 16, 16
 
 type sourceRing struct {
 	*ring
@@ -82,7 +82,9 @@ func (r sourceRing) advance(until perfrecord.Time, lost *Counts) bool {
 	for ; r.tail < r.head; r.skip() {
 		switch r.header().Type {
 		case unix.PERF_RECORD_SAMPLE:
-			return perfrecord.Time(r.word(timeAt)) <= until
+			if !slices.Contains(r.readEarly, r.tail) {
+				return perfrecord.Time(r.word(timeAt)) <= until
+			}
 		case unix.PERF_RECORD_LOST:
 			lost[r.source] += r.word(lostAt)
 		}

@@ -1,10 +1,10 @@
 package perf
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -24,6 +24,8 @@ type ring struct {
 	data    []byte
 	// head is how far it had been written when that was last looked at, and tail how far it has been read.
 	head, tail uint64
+	// readEarly holds where the samples begin that were read out of turn.
+	readEarly []uint64
 	// joined holds a record that wraps round.
 	joined []byte
 }
@@ -57,18 +59,30 @@ func (r *ring) close() { _, _ = unix.Munmap(r.mapping), unix.Close(r.fd) }
 // look makes what has been written until now readable.
 func (r *ring) look() { r.head = atomic.LoadUint64(&r.control.Data_head) }
 
-// word reads within the next record. Records are aligned, so a word never wraps.
-func (r *ring) word(offset uint64) uint64 {
-	return binary.LittleEndian.Uint64(r.data[(r.tail+offset)%uint64(len(r.data)):])
+// wordAt takes a position such as head or tail. Records are aligned, so a word never wraps.
+//
+//go:nosplit
+//go:norace
+func (r *ring) wordAt(position uint64) uint64 {
+	return *(*uint64)(unsafe.Pointer(&r.data[position%uint64(len(r.data))]))
 }
 
+func (r *ring) headerAt(position uint64) perfrecord.Header {
+	return perfrecord.DecodeHeader(r.wordAt(position))
+}
+
+// word reads within the next record.
+func (r *ring) word(offset uint64) uint64 { return r.wordAt(r.tail + offset) }
+
 // header returns that of the next record.
-func (r *ring) header() perfrecord.Header { return perfrecord.DecodeHeader(r.word(0)) }
+func (r *ring) header() perfrecord.Header { return r.headerAt(r.tail) }
 
 // body returns the rest of the next record. It is valid until the next call, or skip.
-func (r *ring) body() []byte {
-	size := uint64(r.header().Size) - perfrecord.HeaderSize
-	rest := r.data[(r.tail+perfrecord.HeaderSize)%uint64(len(r.data)):]
+func (r *ring) body() []byte { return r.bodyAt(r.tail) }
+
+func (r *ring) bodyAt(position uint64) []byte {
+	size := uint64(r.headerAt(position).Size) - perfrecord.HeaderSize
+	rest := r.data[(position+perfrecord.HeaderSize)%uint64(len(r.data)):]
 	if size <= uint64(len(rest)) {
 		return rest[:size]
 	}
@@ -78,6 +92,7 @@ func (r *ring) body() []byte {
 
 // skip gives the next record's room back to the kernel.
 func (r *ring) skip() {
+	r.readEarly = slices.DeleteFunc(r.readEarly, func(position uint64) bool { return position == r.tail })
 	r.tail += uint64(r.header().Size)
 	atomic.StoreUint64(&r.control.Data_tail, r.tail)
 }

@@ -53,6 +53,7 @@ type Session struct {
 	faultPeriod  uint64
 	hasHugePages bool
 	attendants   *attendants
+	patients     patients
 	// wide holds the targets that need an event on each processor that comes online: the node, or cgroups.
 	wide []Target
 	// lostBefore is what the events had lost that have been replaced.
@@ -274,7 +275,7 @@ func (s *Session) Wait(wake int, timeout time.Duration, keepComing bool) {
 			}
 		}
 	}
-	poll(fds, new(unix.NsecToTimespec(int64(max(0, timeout))))) // after a signal the rings are merely read early
+	poll(fds, new(unix.NsecToTimespec(int64(max(0, timeout)))), nil) // after a signal the rings are merely read early
 }
 
 // Totals returns the CPU time of all targets so far, and how many samples found no room, where the kernel counts those.

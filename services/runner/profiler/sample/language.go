@@ -139,10 +139,12 @@ func (l *languages) mayName(function, file string) bool {
 	return l.named[key]
 }
 
+func (p *target) needsHaste() bool { return len(p.runtimes) > 0 || p.callsC || p.depth > 0 }
+
 // needsHaste reports whether some process's samples must be read at once.
 func (ps *processes) needsHaste() bool {
 	for _, p := range ps.byID {
-		if len(p.runtimes) > 0 || p.callsC || p.depth > 0 {
+		if p.needsHaste() {
 			return true
 		}
 	}
