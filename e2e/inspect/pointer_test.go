@@ -61,6 +61,9 @@ func TestAFieldAfterACastIsNotNamedByTheDeclaredType(t *testing.T) {
 		"macro":    {atArea, atArea},
 		"chain":    {": ", "s->next: reading at the offset of field `area`"},
 		"renamed":  {"l: reading field `width`", "l: reading at the offset of field `width`"},
+		"longer":   {": ", "s->next->next: reading at the offset of field `area`"},
+		"hidden":   {": ", "s->next: reading at the offset of field `area`"},
+		"beside":   {"s: writing field `width`", "s: writing at the offset of field `area`"},
 		"floating": {"s: ", "s: "},
 	}
 	for i, flags := range [][]string{{"-g", "-O2"}, {"-g", "-O2", "-fdebug-prefix-map=" + testprog.Source("programs") + "=/gone"}} {

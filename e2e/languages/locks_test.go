@@ -71,3 +71,11 @@ func TestJavasLocksCanDeadlock(t *testing.T) {
 		wantWaits(t, 2, "", locks("timed")...)
 	})
 }
+
+func TestAJavaHangIsBlamedPastTheEndOfMain(t *testing.T) {
+	y := e2e.NewYard(t)
+	y.Do("run", "--timeout", "8", "--", e2e.Javas[1].Find(t), "-Xmx16m", "-cp", e2e.JavaClasses(t), "Locks", "timed")
+	if issue := y.OnlyIssue(); !takesBothLocks(issue.Title) {
+		t.Error(issue.Title)
+	}
+}

@@ -113,10 +113,15 @@ func (d dump) likeliest() *events.Stack {
 	if first >= 0 && running < 0 {
 		return stacks[first]
 	}
-	s := stacks[max(0, running)]
-	if running < 0 && joinsInLanguage(s) {
-		s = youngestInLanguage(stacks)
+	s := awaitedBy(stacks[max(0, running)], stacks)
+	if running < 0 && (joinsInLanguage(s) || isEndingJava(s)) {
+		s = awaitedBy(youngestInLanguage(stacks), stacks)
 	}
+	return s
+}
+
+// awaitedBy returns the last thread in a chain of waits.
+func awaitedBy(s *events.Stack, stacks []*events.Stack) *events.Stack {
 	for hops := 0; hops < len(stacks) && s.GetBlocker() != nil; hops++ {
 		i := slices.IndexFunc(stacks, func(other *events.Stack) bool { return other.GetThread().GetId() == s.GetBlocker().GetHolder() })
 		if i < 0 {
@@ -136,6 +141,12 @@ func joinsInLanguage(s *events.Stack) bool {
 		isPythons := filepath.Base(f.GetFile()) == "threading.py" && (f.GetFunction() == "join" || f.GetFunction() == "_shutdown")
 		return isPythons || strings.HasSuffix(f.GetFunction(), "lang.Thread.join")
 	})
+}
+
+// isEndingJava reports whether a thread is the one whose main method has returned. The JVM then waits there for the other threads.
+func isEndingJava(s *events.Stack) bool {
+	isInJVM := slices.ContainsFunc(s.GetFrames(), func(f *events.Frame) bool { return f.GetModule() == "libjvm.so" })
+	return isInJVM && !slices.ContainsFunc(s.GetFrames(), func(f *events.Frame) bool { return f.GetLanguage() != "" })
 }
 
 // youngestInLanguage returns the last thread that runs the program's own code in a language, or else the first of all.

@@ -17,6 +17,9 @@ __attribute__((noinline)) void narrow(struct shape *s) { sink = ((struct pixel *
 __attribute__((noinline)) void floating(struct shape *s) { sink = AS(scale, s)->factor; }
 __attribute__((noinline)) void macro(struct shape *s) { sink = AS(label, s)->width; }
 __attribute__((noinline)) void chain(struct shape *s) { sink = ((struct label *)s)->parent->width; }
+__attribute__((noinline)) void longer(struct shape *s) { sink = ((struct shape *)((struct label *)s)->parent)->next->area; }
+__attribute__((noinline)) void hidden(struct shape *s) { sink = AS(label, s)->parent->width; }
+__attribute__((noinline)) void beside(struct shape *s, struct shape *t) { ((struct label *)s)->width = t->area; }
 __attribute__((noinline)) void renamed(struct shape *s) {
   struct label *l = (struct label *)s;
   sink = l->width;
@@ -31,5 +34,8 @@ int main(int count, char **arguments) {
   if (!strcmp(name, "macro")) macro(none);
   if (!strcmp(name, "chain")) chain(some);
   if (!strcmp(name, "renamed")) renamed(none);
+  if (!strcmp(name, "longer")) longer(&(struct shape){.next = some});
+  if (!strcmp(name, "hidden")) hidden(some);
+  if (!strcmp(name, "beside")) beside(none, some);
   return 0;
 }

@@ -42,3 +42,13 @@ func TestParametersAfterUnresolvedNames(t *testing.T) {
 		}
 	}
 }
+
+func TestAConversionThatIsATemplate(t *testing.T) {
+	const symbol = "_ZNK2ns1WIiEcvT_IlEEv"
+	want := strings.TrimSpace(testprog.Run(t, "", "llvm-cxxfilt", symbol))
+	for _, got := range []string{Demangle(symbol), string(new(LLVM).Demangle(symbol))} {
+		if got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -3,6 +3,8 @@ package itanium
 import (
 	"strconv"
 	"strings"
+
+	"github.com/stackyard/stackyard/internal/plaintext/lazy"
 )
 
 // functionName is what a name says of the function's type.
@@ -161,6 +163,8 @@ func (d *Demangler) identifier() string {
 	return "(anonymous namespace)"
 }
 
+var templateParameter = lazy.Regexp(`T\d*_`)
+
 // unqualified reads a name, and returns it within a scope, which may be empty.
 func (d *Demangler) unqualified(scope node, f *functionName) node {
 	isFriend := d.take('F')
@@ -171,7 +175,12 @@ func (d *Demangler) unqualified(scope node, f *functionName) node {
 	}
 	converted := ""
 	if lambda < 0 && d.takeCode("cv") {
+		from := d.at
 		converted = d.typeText()
+		// A template's parameter here refers to arguments that are yet to come.
+		if templateParameter().MatchString(d.symbol[from:d.at]) {
+			return d.fail()
+		}
 	}
 	start := d.mark()
 	if scope.left.start != scope.left.end {

@@ -3,6 +3,7 @@ package debuginfo
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/stackyard/stackyard/internal/binary/dwarf"
@@ -48,7 +49,8 @@ func (r reach) use(a access, s Statement) (string, certainty) {
 	naming := func(field string) string { return fmt.Sprintf("%s field `%s`", a.verb, field) }
 	leaf, isLeaf := r.leaf()
 	fits := !isLeaf || a.fits(leaf)
-	isWritten := leaf.field != "" && s.selects(r.pointer, leaf.field)
+	// An operand without a name, such as the result of a call, may be any pointer.
+	isWritten := leaf.field != "" && (s.selects(r.pointer, leaf.field) || slices.Contains(s.holdersOf(leaf.field), ""))
 	cast := s.fieldsAfterCast(r.pointer)
 	switch {
 	case isWritten && (fits || len(cast) == 0):
@@ -73,22 +75,39 @@ var (
 	// selection matches the use of a field. It also matches a call, by its parenthesis.
 	selection = lazy.Regexp(`(?:->|\.)\s*([A-Za-z_]\w*)(\s*\()?`)
 	anyWord   = lazy.Regexp(`\w+`)
+	// endingName has the name as its first group, or as its second if that is cast.
+	endingName = lazy.Regexp(`(?:(\w+)(?:\[[^\]]*\])*|\*\s*(?:\)|>\s*\()\s*(\w+)\s*\)+)\s*$`)
+	macroCall  = lazy.Regexp(`\b[A-Z][A-Z0-9_]+\s*\(([^()]*)\)`)
 	// pointerCast matches one of C, C++, Rust or Go.
 	pointerCast = lazy.Regexp(`\w\s*\*+\s*\)\s*[\w(&*]|_cast\s*<|\bas\s+\*|\.cast\b|unsafe\.Pointer\(`)
 )
 
-// selects reports whether the statement uses a field by name. A method may use its own object's without naming the object.
+// selects reports whether the statement takes a field from a pointer. A method may use its own object's without naming the object.
 func (s Statement) selects(pointer, field string) bool {
-	pattern, group := selection(), 1
 	if pointer == "this" {
-		pattern, group = anyWord(), 0
+		return slices.Contains(anyWord().FindAllString(string(s), -1), field)
 	}
-	for _, m := range pattern.FindAllStringSubmatch(string(s), -1) {
-		if m[group] == field {
-			return true
+	return slices.Contains(s.holdersOf(field), lastName(pointer))
+}
+
+// holdersOf returns the lastName of each operand from which the statement takes a field.
+func (s Statement) holdersOf(field string) (holders []string) {
+	text := string(s)
+	for _, m := range selection().FindAllStringSubmatchIndex(text, -1) {
+		if text[m[2]:m[3]] == field {
+			holders = append(holders, lastName(text[:m[0]]))
 		}
 	}
-	return false
+	return holders
+}
+
+// lastName returns the variable or field that an expression ends in, behind any subscripts or within a cast, or else "".
+func lastName(expression string) string {
+	m := endingName().FindStringSubmatch(expression)
+	if m == nil {
+		return ""
+	}
+	return m[1] + m[2]
 }
 
 // fieldsAfterCast returns the distinct fields that the statement takes from a pointer which it has cast.
@@ -111,15 +130,26 @@ func (s Statement) fieldsAfterCast(pointer string) (fields []string) {
 	return fields
 }
 
-// disowns reports whether a pointer was probably loaded through a cast, and so from another field than its name says.
+// disowns reports whether a pointer may have been loaded through a cast, and so from another field than its name says.
 func (s Statement) disowns(pointer string) bool {
-	if !pointerCast().MatchString(string(s)) {
-		return false
-	}
+	hasCast := pointerCast().MatchString(string(s))
 	for _, m := range selection().FindAllStringSubmatchIndex(pointer, -1) {
 		holder, field := pointer[:m[0]], pointer[m[2]:m[3]]
-		if len(s.fieldsAfterCast(holder)) > 0 && !s.selects(holder, field) {
+		mayBeCast := hasCast && len(s.fieldsAfterCast(holder)) > 0 || s.passesToMacro(holder)
+		if mayBeCast && !s.selects(holder, field) {
 			return true
+		}
+	}
+	return false
+}
+
+// passesToMacro reports whether a pointer is a whole argument of a macro, which may hide a cast.
+func (s Statement) passesToMacro(pointer string) bool {
+	for _, m := range macroCall().FindAllStringSubmatch(string(s), -1) {
+		for argument := range strings.SplitSeq(m[1], ",") {
+			if strings.TrimSpace(argument) == pointer {
+				return true
+			}
 		}
 	}
 	return false

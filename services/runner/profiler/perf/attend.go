@@ -22,7 +22,8 @@ type attendants struct {
 	running sync.WaitGroup
 }
 
-// Attend has handle called at once after each urgent sample, on other threads and on several at a time. Called again, it adds new processors.
+// Attend has handle called at once after each urgent sample, on other threads and on several at a time.
+// Called again, it adds new processors.
 func (s *Session) Attend(handle func()) {
 	if s.attendants == nil {
 		a := &attendants{}

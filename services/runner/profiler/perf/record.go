@@ -55,7 +55,7 @@ func (s *Session) ReadSamples(until perfrecord.Time, lost *Counts, handle func(S
 	for len(filled) > 0 {
 		next := 0
 		for i := 1; i < len(filled); i++ {
-			if filled[i].word(timeAt) < filled[next].word(timeAt) {
+			if filled[i].time() < filled[next].time() {
 				next = i
 			}
 		}
@@ -83,10 +83,10 @@ func (r sourceRing) advance(until perfrecord.Time, lost *Counts) bool {
 		switch r.header().Type {
 		case unix.PERF_RECORD_SAMPLE:
 			if !slices.Contains(r.readEarly, r.tail) {
-				return perfrecord.Time(r.word(timeAt)) <= until
+				return r.time() <= until
 			}
 		case unix.PERF_RECORD_LOST:
-			lost[r.source] += r.word(lostAt)
+			lost[r.source] += r.wordAt(r.tail + lostAt)
 		}
 	}
 	return false

@@ -71,8 +71,8 @@ func (r *ring) headerAt(position uint64) perfrecord.Header {
 	return perfrecord.DecodeHeader(r.wordAt(position))
 }
 
-// word reads within the next record.
-func (r *ring) word(offset uint64) uint64 { return r.wordAt(r.tail + offset) }
+// time returns that of the next record, which is a sample.
+func (r *ring) time() perfrecord.Time { return perfrecord.Time(r.wordAt(r.tail + timeAt)) }
 
 // header returns that of the next record.
 func (r *ring) header() perfrecord.Header { return r.headerAt(r.tail) }
