@@ -23,6 +23,8 @@ const (
 	// readerPatience is how long the server keeps the consumer of a reader that is gone.
 	readerPatience = 30 * time.Second
 	dropPatience   = time.Second
+	// These are for a reader whose replica is behind its leader.
+	catchUpPause, catchUpPatience = 200 * time.Millisecond, 10 * time.Second
 )
 
 // Entry is a message of a stream.
@@ -51,7 +53,57 @@ func (c *Conn) Follow(ctx context.Context, stream, subject string, first uint64,
 
 // Each calls take with all that a stream holds on a subject, or on any for "".
 func (c *Conn) Each(ctx context.Context, stream, subject string, take func(Entry)) error {
-	next := uint64(1)
+	if c.Replicas <= 1 {
+		return c.eachFrom(ctx, stream, subject, 1, take)
+	}
+	// The cluster may place a reader on a replica that is still catching up, as after a restore.
+	// To that reader the stream ends early, so what it gave is checked against the leader's count.
+	next, taken := uint64(1), uint64(0)
+	wanted, err := c.countHeld(ctx, stream, subject)
+	for began := time.Now(); err == nil; {
+		err = c.eachFrom(ctx, stream, subject, next, func(e Entry) {
+			take(e)
+			next = e.Sequence + 1
+			taken++
+		})
+		// Messages that are damaged are counted, and never come.
+		if err != nil || taken >= wanted || time.Since(began) > catchUpPatience {
+			break
+		}
+		var held uint64
+		held, err = c.countHeld(ctx, stream, subject) // some may have been removed meanwhile
+		wanted = min(wanted, held)
+		if err == nil && taken < wanted {
+			err = Sleep(ctx, catchUpPause)
+		}
+	}
+	return err
+}
+
+// countHeld asks a stream's leader how many messages it has on a subject, or on any for "".
+func (c *Conn) countHeld(ctx context.Context, name, subject string) (count uint64, err error) {
+	stream, err := c.Stream(ctx, name)
+	if err != nil {
+		return 0, err
+	} else if subject == "" {
+		return stream.CachedInfo().State.Msgs, nil
+	}
+	var info *jetstream.StreamInfo
+	err = c.persist(ctx, func(ctx context.Context) (err error) {
+		info, err = stream.Info(ctx, jetstream.WithSubjectFilter(subject))
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	for _, n := range info.State.Subjects {
+		count += n
+	}
+	return count, nil
+}
+
+// eachFrom is Each for the messages from a sequence on that one reader has.
+func (c *Conn) eachFrom(ctx context.Context, stream, subject string, next uint64, take func(Entry)) error {
 	// The cluster may place a consumer on a server that is gone.
 	for failures := 0; ; failures++ {
 		consumer, err := c.newReader(ctx, stream, subject, next)
