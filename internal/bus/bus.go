@@ -138,14 +138,24 @@ func outcome(msg *nats.Msg, ack *jetstream.PubAck, err error) (uint64, error) {
 // Stream returns a stream as it is now.
 func (c *Conn) Stream(ctx context.Context, name string) (stream jetstream.Stream, err error) {
 	err = c.persist(ctx, func(ctx context.Context) (err error) {
-		// Without a leader a replica answers, which may be behind.
-		if stream, err = c.JS.Stream(ctx, name); err == nil && c.Replicas > 1 &&
-			cmp.Or(stream.CachedInfo().Cluster, &jetstream.ClusterInfo{}).Leader == "" {
-			return jetstream.ErrNoStreamResponse
+		stream, err = c.JS.Stream(ctx, name)
+		if err != nil {
+			return err
 		}
-		return err
+		return c.checkLeader(stream.CachedInfo())
 	})
 	return stream, err
+}
+
+// checkLeader refuses the answer of a follower, which may be behind. One answers if it knows no leader, or has just
+// started. An answer lists the replicas other than its sender.
+func (c *Conn) checkLeader(info *jetstream.StreamInfo) error {
+	cluster := cmp.Or(info.Cluster, &jetstream.ClusterInfo{})
+	isLeader := func(peer *jetstream.PeerInfo) bool { return peer.Name == cluster.Leader }
+	if c.Replicas > 1 && (cluster.Leader == "" || slices.ContainsFunc(cluster.Replicas, isLeader)) {
+		return jetstream.ErrNoStreamResponse
+	}
+	return nil
 }
 
 // persist repeats a request to JetStream while a cluster elects a leader.

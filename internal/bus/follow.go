@@ -24,7 +24,7 @@ const (
 	readerPatience = 30 * time.Second
 	dropPatience   = time.Second
 	// These are for a reader whose replica is behind its leader.
-	catchUpPause, catchUpPatience = 200 * time.Millisecond, 10 * time.Second
+	catchUpPause, maxCatchUpTries = 200 * time.Millisecond, 50
 )
 
 // Entry is a message of a stream.
@@ -60,14 +60,14 @@ func (c *Conn) Each(ctx context.Context, stream, subject string, take func(Entry
 	// To that reader the stream ends early, so what it gave is checked against the leader's count.
 	next, taken := uint64(1), uint64(0)
 	wanted, err := c.countHeld(ctx, stream, subject)
-	for began := time.Now(); err == nil; {
+	for try := 1; err == nil; try++ {
 		err = c.eachFrom(ctx, stream, subject, next, func(e Entry) {
 			take(e)
 			next = e.Sequence + 1
 			taken++
 		})
 		// Messages that are damaged are counted, and never come.
-		if err != nil || taken >= wanted || time.Since(began) > catchUpPatience {
+		if err != nil || taken >= wanted || try == maxCatchUpTries {
 			break
 		}
 		var held uint64
@@ -91,7 +91,10 @@ func (c *Conn) countHeld(ctx context.Context, name, subject string) (count uint6
 	var info *jetstream.StreamInfo
 	err = c.persist(ctx, func(ctx context.Context) (err error) {
 		info, err = stream.Info(ctx, jetstream.WithSubjectFilter(subject))
-		return err
+		if err != nil {
+			return err
+		}
+		return c.checkLeader(info)
 	})
 	if err != nil {
 		return 0, err

@@ -128,7 +128,7 @@ func (a *acknowledger) countUnacknowledged() (n int) {
 func (a *acknowledger) purge(ctx context.Context) (canGoOn bool) {
 	ctx, cancel := context.WithTimeout(ctx, maxAckDelay)
 	defer cancel()
-	queue, err := a.conn.JS.Stream(ctx, bus.CrashStream)
+	queue, err := a.conn.Stream(ctx, bus.CrashStream)
 	if err != nil {
 		return false
 	}
